@@ -1,0 +1,80 @@
+import {
+  BUG,
+  CANCELLED,
+  type ErrorKind,
+  PERMANENT,
+  type Reading,
+  readShape,
+  TRANSIENT,
+  UNCERTAIN,
+} from './error-shapes.js';
+import { isResilienceError, permanentlyFailed, type ResilienceError } from './errors.js';
+import { isObject } from './types.js';
+
+export type ErrorClass = abstract new (...args: never[]) => unknown;
+
+const MAX_CAUSES = 16;
+const BUG_NAMES: unknown[] = ['TypeError', 'RangeError', 'ReferenceError'];
+
+function causeOf(error: Record<PropertyKey, unknown>): unknown {
+  // axios drops the reason of an abort, but keeps the signal.
+  const signal = isObject(error.config) && error.code === 'ERR_CANCELED' && error.config.signal;
+  return error.cause ?? (isObject(signal) ? signal.reason : undefined);
+}
+
+/** The error, then its causes. */
+export function causeChain(error: unknown): Record<PropertyKey, unknown>[] {
+  const chain: Record<PropertyKey, unknown>[] = [];
+  for (let link = error; isObject(link) && chain.length < MAX_CAUSES; link = causeOf(link)) {
+    chain.push(link);
+  }
+  return chain;
+}
+
+function readChain(
+  [error, ...causes]: Record<PropertyKey, unknown>[],
+  permanentErrors: readonly ErrorClass[],
+): Reading | undefined {
+  if (!error) return undefined;
+  if (permanentlyFailed.has(error)) return PERMANENT;
+  if (permanentErrors.some((type) => error instanceof type)) return PERMANENT;
+
+  const own = readShape(error);
+  if (own && own !== CANCELLED) return own;
+  const cause = readChain(causes, permanentErrors);
+  // An abort whose reason is a timeout is that timeout.
+  if (own) return cause?.kind === 'transient' ? UNCERTAIN : own;
+  if (!BUG_NAMES.includes(error.name)) return cause;
+
+  // fetch reports every network fault as a TypeError with a cause.
+  const wrapped = cause ?? (causes.length > 0 ? TRANSIENT : BUG);
+  return wrapped.kind === 'permanent' ? BUG : wrapped;
+}
+
+/** What the outermost recognised error of the chain says; `undefined` if there is none. */
+export function readError(
+  error: unknown,
+  permanentErrors: readonly ErrorClass[] = [],
+): Reading | undefined {
+  return readChain(causeChain(error), permanentErrors);
+}
+
+/** How the policies treat an error by default. One that is not recognised is `transient`. */
+export function classify(error: unknown): ErrorKind {
+  return readError(error)?.kind ?? 'transient';
+}
+
+/** Whether the work may have happened, although it ended in this error. */
+export function isUncertain(error: unknown): boolean {
+  return causeChain(error).some((link) => readShape(link)?.uncertain);
+}
+
+/** The library's own error, if `error` is one or wraps one. */
+export function ownErrorIn(error: unknown): ResilienceError | undefined {
+  return (causeChain(error) as unknown[]).find((link) => isResilienceError(link));
+}
+
+/** These speak of the caller's key, not of a dependency: no policy counts or replaces them. */
+export function isIdempotencyError(error: unknown): boolean {
+  return ownErrorIn(error)?.code.startsWith('IDEMPOTENCY_') ?? false;
+}

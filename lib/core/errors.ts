@@ -1,0 +1,105 @@
+import { HttpException, HttpStatus } from '@nestjs/common';
+import { processWide } from './process-wide.js';
+import { isObject } from './types.js';
+
+const KIND = Symbol.for('nestjs-ballast.error');
+
+interface ErrorDetails {
+  readonly code: string;
+  readonly status: HttpStatus;
+  readonly policy: string;
+  /** For logs. It may name policies and methods. */
+  readonly message: string;
+  /** For the response body. It names nothing internal. */
+  readonly publicMessage: string;
+  readonly retryAfterMs?: number;
+  readonly cause?: unknown;
+}
+
+/** The base of every error that a policy raises. Nest answers it with its status and `code`. */
+export abstract class ResilienceError extends HttpException {
+  readonly code: string;
+  /** The name of the policy that raised it. */
+  readonly policy: string;
+  /** How long to wait before trying again, where that is known. */
+  readonly retryAfterMs: number | undefined;
+
+  protected constructor(details: ErrorDetails) {
+    const { code, status, publicMessage, cause } = details;
+    super({ statusCode: status, code, message: publicMessage }, status, { cause });
+    this.code = code;
+    this.policy = details.policy;
+    this.retryAfterMs = details.retryAfterMs;
+    this.message = details.message;
+  }
+
+  /** `instanceof` also holds for an error from the package's other (ESM or CommonJS) copy. */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (Function.prototype[Symbol.hasInstance].call(this, value)) return true;
+    return isResilienceError(value) && (this === ResilienceError || value.name === this.name);
+  }
+}
+Object.defineProperty(ResilienceError.prototype, KIND, { value: true });
+
+export function isResilienceError(error: unknown, code?: string): error is ResilienceError {
+  return isObject(error) && KIND in error && (code === undefined || error.code === code);
+}
+
+/** A timeout ran out. It does not say whether the work took effect. */
+export class ResilienceTimeoutError extends ResilienceError {
+  declare readonly code: 'TIMEOUT';
+
+  constructor(
+    policy: string,
+    readonly timeoutMs: number,
+    /** Whether the method had begun. If not, nothing happened. */
+    readonly started: boolean,
+  ) {
+    super({
+      code: 'TIMEOUT',
+      status: HttpStatus.GATEWAY_TIMEOUT,
+      policy,
+      message: `${policy} timed out after ${timeoutMs} ms`,
+      publicMessage: 'The operation timed out',
+    });
+  }
+}
+
+/** Makes an error without a stack trace, which is most of the cost of turning a call away. */
+export function withoutStack<T>(create: () => T): T {
+  const limit = Error.stackTraceLimit;
+  // Reflect.set does not throw where the intrinsics are frozen.
+  Reflect.set(Error, 'stackTraceLimit', 0);
+  try {
+    return create();
+  } finally {
+    Reflect.set(Error, 'stackTraceLimit', limit);
+  }
+}
+
+export const permanentlyFailed = processWide('permanent', () => new WeakSet<object>());
+
+/** Marks an error as an answer: not retried, not held against a breaker, not replaced. */
+export function permanent<E extends object>(error: E): E {
+  permanentlyFailed.add(error);
+  return error;
+}
+
+/** A mistake in how the library is used. It is permanent, so that no fallback hides it. */
+export class ResilienceConfigError extends Error {
+  override readonly name = 'ResilienceConfigError';
+
+  constructor(where: string, problem: string) {
+    super(`${where}: ${problem}`);
+    permanent(this);
+  }
+}
+
+export function abortError(message: string): Error {
+  return new DOMException(message, 'AbortError');
+}
+
+export function messageOf(error: unknown): string {
+  if (isObject(error)) return typeof error.message === 'string' ? error.message : 'unknown error';
+  return String(error);
+}

@@ -1,0 +1,121 @@
+import { LRUCache } from 'lru-cache';
+import * as v from 'valibot';
+import type { Call } from './call.js';
+import { mapKey } from './digest.js';
+import type { Host } from './host.js';
+import { callback, name, type Numeric, wholeNumber } from './options.js';
+import type { UserValue } from './types.js';
+
+export interface SharingOptions {
+  /** Methods that give one name share one state. Default: `Class.method`. */
+  name?: string;
+  /** Keeps a separate state for each value, such as a tenant or host. Default: one state. */
+  partitionBy?: (...args: UserValue[]) => string | number | undefined;
+  /** How many partitions are kept; idle ones are dropped first. Default: 10,000. */
+  maxPartitions?: Numeric;
+}
+
+export const sharingEntries = {
+  name: v.optional(name),
+  partitionBy: v.optional(callback<(...args: unknown[]) => unknown>()),
+  maxPartitions: v.optional(wholeNumber(1, 10_000_000), 10_000),
+};
+
+export interface SharingSettings {
+  readonly partitionBy?: (...args: unknown[]) => unknown;
+  readonly maxPartitions: number;
+}
+
+/** Which state this is, and where it reports. */
+export interface Identity {
+  readonly host: Host;
+  readonly policy: string;
+  readonly partition?: string;
+}
+
+/** A breaker, bulkhead, limit or budget. */
+export interface State<Settings> {
+  /** Whether dropping it would lose nothing that matters. */
+  readonly idle: boolean;
+  configure(settings: Settings): void;
+  dispose?(): void;
+}
+
+export type StateClass<Settings, T> = new (settings: Settings, identity: Identity) => T;
+
+/** The part of an event that says whose it is. */
+export function named({ policy, partition }: Identity): { policy: string; partition?: string } {
+  return partition === undefined ? { policy } : { policy, partition };
+}
+
+/** The state behind one name: a single instance, or one for each partition. */
+export class Partitions<Settings extends SharingSettings, T extends State<Settings>> {
+  readonly whole: T | undefined;
+  private readonly byKey = new LRUCache<string, T>({
+    // The bound is kept by `makeRoom`, which knows what is idle.
+    maxSize: Number.MAX_SAFE_INTEGER,
+    sizeCalculation: () => 1,
+    dispose: (state) => state.dispose?.(),
+  });
+
+  constructor(
+    private readonly stateClass: StateClass<Settings, T>,
+    public settings: Settings,
+    readonly identity: Identity,
+  ) {
+    if (!settings.partitionBy) this.whole = new stateClass(settings, identity);
+  }
+
+  /** A fresh state with the same settings, for an application to keep under a name. */
+  renamed(identity: Identity): Partitions<Settings, T> {
+    return new Partitions(this.stateClass, this.settings, identity);
+  }
+
+  /** The state for this call. Each method brings its own `partitionBy`. */
+  select(call: Call, { partitionBy }: SharingSettings): T {
+    return this.whole ?? this.get(partitionBy?.apply(call.invocation.target, call.args as []));
+  }
+
+  get(partition: unknown): T {
+    const key = mapKey(partition ?? '');
+    let state = this.whole ?? this.byKey.get(key);
+    if (!state) {
+      this.makeRoom();
+      state = new this.stateClass(this.settings, { ...this.identity, partition: key });
+      this.byKey.set(key, state);
+    }
+    return state;
+  }
+
+  /** Looks without creating a partition or keeping one alive. */
+  peek(partition: unknown): T | undefined {
+    return this.whole ?? this.byKey.peek(mapKey(partition ?? ''));
+  }
+
+  all(): T[] {
+    return this.whole ? [this.whole] : [...this.byKey.values()];
+  }
+
+  configure(settings: Settings): void {
+    this.settings = settings;
+    for (const state of this.all()) state.configure(settings);
+  }
+
+  dispose(): void {
+    this.whole?.dispose?.();
+    this.byKey.clear();
+  }
+
+  private makeRoom(): void {
+    while (this.byKey.size >= this.settings.maxPartitions) {
+      if (!this.dropIdle()) this.byKey.pop();
+    }
+  }
+
+  private dropIdle(): boolean {
+    for (const key of this.byKey.rkeys()) {
+      if (this.byKey.peek(key)?.idle) return this.byKey.delete(key);
+    }
+    return false;
+  }
+}

@@ -1,0 +1,37 @@
+import type { Call } from './call.js';
+import { standaloneHost } from './host.js';
+import { Partitions, type SharingSettings, type State, type StateClass } from './partitions.js';
+import { CANCELLABLE, type Next, type Policy } from './policy.js';
+
+/** A policy with a breaker, bulkhead, limit or budget behind it, which others may share. */
+export abstract class StatefulPolicy<
+  Settings extends SharingSettings & { name?: string },
+  T extends State<Settings>,
+> implements Policy {
+  /** @internal */
+  readonly [CANCELLABLE] = true;
+  /** @internal An application replaces these with the ones that it keeps under the same name. */
+  states: Partitions<Settings, T>;
+
+  protected constructor(
+    protected readonly settings: Settings,
+    stateClass: StateClass<Settings, T>,
+  ) {
+    const identity = { host: standaloneHost, policy: settings.name ?? new.target.name };
+    this.states = new Partitions(stateClass, settings, identity);
+  }
+
+  intercept(call: Call, next: Next): Promise<unknown> {
+    const { cancellation } = call;
+    if (cancellation) return Promise.reject(call.cancelledError(cancellation));
+    let state: T;
+    try {
+      state = this.states.select(call, this.settings);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    return this.guard(state, call, next);
+  }
+
+  protected abstract guard(state: T, call: Call, next: Next): Promise<unknown>;
+}

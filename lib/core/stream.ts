@@ -1,0 +1,115 @@
+import { AsyncResource } from 'node:async_hooks';
+import { Observable, type Observer, ReplaySubject, Subject, Subscription, takeUntil } from 'rxjs';
+
+/** How an attempt that returned an Observable reports to the policies. */
+export interface StreamAttempt {
+  /** It gave its first value, or completed without one. */
+  answered(value: unknown): void;
+  /** It failed before that, so it may still be retried or replaced. */
+  failed(error: unknown): void;
+  /** It is no longer subscribed to. */
+  closed(): void;
+}
+
+/**
+ * The output of one subscription to a decorated Observable. To the policies an attempt is a
+ * promise of its first value; from that value on, its source flows straight to the subscriber.
+ */
+export class Stream {
+  flowing = false;
+  /** The latest value, unless the source has failed since. */
+  lastGood: { value: unknown } | undefined;
+  /** For a handler that did not declare its Observable: what its promise resolves with. */
+  output: Observable<unknown> | undefined;
+  private readonly cleanup = new Subscription();
+  // The subscriber's operators must not run as if they were nested in the call.
+  private readonly subscriberContext = new AsyncResource('nestjs-ballast');
+
+  constructor(private observer: Observer<unknown>) {}
+
+  /** A stream whose subscriber comes a moment later, and gets what it missed. */
+  static deferred(): Stream {
+    const missed = new ReplaySubject<unknown>();
+    const stream = new Stream(missed);
+    stream.output = new Observable((subscriber) => {
+      subscriber.add(() => {
+        stream.close();
+      });
+      missed.subscribe(subscriber);
+      stream.observer = subscriber;
+    });
+    return stream;
+  }
+
+  onClose(callback: () => void): void {
+    this.cleanup.add(callback);
+  }
+
+  close(): void {
+    this.cleanup.unsubscribe();
+  }
+
+  next(value: unknown): void {
+    this.lastGood = { value };
+    this.subscriberContext.runInAsyncScope(() => {
+      this.observer.next(value);
+    });
+  }
+
+  // Both close first, so that a subscriber who calls again at once finds the slot free.
+  complete(): void {
+    this.close();
+    this.subscriberContext.runInAsyncScope(() => {
+      this.observer.complete();
+    });
+  }
+
+  error(error: unknown): void {
+    this.lastGood = undefined;
+    this.close();
+    this.subscriberContext.runInAsyncScope(() => {
+      this.observer.error(error);
+    });
+  }
+
+  /** Subscribes to one attempt's source. `onCut` is handed the way to end it with an error. */
+  relay(
+    source: Observable<unknown>,
+    attempt: StreamAttempt,
+    onCut: (cut: (error: unknown) => void) => void,
+  ): void {
+    const halted = new Subject<void>();
+    let chosen = false;
+    let live = true;
+    const halt = (): void => {
+      live = false;
+      halted.next();
+      attempt.closed();
+    };
+    // Of hedged attempts, the first to answer is chosen.
+    const choose = (value: unknown): boolean => {
+      if (live && !this.flowing) {
+        chosen = this.flowing = true;
+        this.onClose(halt);
+        attempt.answered(this.output ?? value);
+      }
+      return live && chosen;
+    };
+    const fail = (error: unknown): void => {
+      halt();
+      if (chosen) this.error(error);
+      else attempt.failed(error);
+    };
+
+    onCut(fail);
+    source.pipe(takeUntil(halted)).subscribe({
+      next: (value) => {
+        if (choose(value)) this.next(value);
+      },
+      complete: () => {
+        if (choose(undefined)) this.complete();
+      },
+      error: fail,
+    });
+  }
+}
