@@ -1,0 +1,95 @@
+import { type Call, heldBy } from '../core/call.js';
+import { backgroundTimer } from '../core/clock.js';
+import { withoutStack } from '../core/errors.js';
+import { parse } from '../core/options.js';
+import { named } from '../core/partitions.js';
+import type { Next } from '../core/policy.js';
+import { StatefulPolicy } from '../core/stateful.policy.js';
+import { waitFor } from '../core/wait.js';
+import { BulkheadFullError } from './bulkhead-full.error.js';
+import { type BulkheadOptions, bulkheadSchema, type BulkheadSettings } from './bulkhead.options.js';
+import { type Permit, Slots } from './slots.js';
+
+/** Bounds how much work runs at once, so that one slow dependency cannot take everything. */
+export class BulkheadPolicy extends StatefulPolicy<BulkheadSettings, Slots> {
+  constructor(options: BulkheadOptions = {}) {
+    super(parse(bulkheadSchema, options, 'BulkheadPolicy'), Slots);
+  }
+
+  protected guard(slots: Slots, call: Call, next: Next): Promise<unknown> {
+    const held = heldBy(call, slots) as Permit | undefined;
+    const lender = held?.released ? undefined : held;
+    const permit = slots.tryAcquire(lender);
+    if (permit) return run(permit, call, next);
+    return queue(slots, call, lender).then((granted) =>
+      granted ? run(granted, call, next) : refuse(slots, call),
+    );
+  }
+}
+
+function queue(slots: Slots, call: Call, lender?: Permit): Promise<Permit | undefined> {
+  const { site, priority } = call.invocation;
+  return waitFor<Permit | undefined>(call, (resolve) => {
+    const giveUp = (): void => {
+      resolve(undefined);
+    };
+    const leave = site.host.stopped ? undefined : slots.enqueue(resolve, priority, lender);
+    if (!leave) {
+      giveUp();
+      return undefined;
+    }
+    const { queueTimeout } = slots.settings;
+    const timer = queueTimeout === undefined ? undefined : setTimeout(giveUp, queueTimeout);
+    const stopListening = site.host.stop.add(giveUp);
+    return () => {
+      leave();
+      clearTimeout(timer);
+      stopListening();
+    };
+  });
+}
+
+function run(permit: Permit, call: Call, next: Next): Promise<unknown> {
+  const inner = call.derive();
+  inner.hold = permit;
+  // An unsubscription frees the slot in the same tick, as switchMap needs.
+  call.invocation.stream?.onClose(() => {
+    if (!inner.lingering) permit.owner.release(permit);
+  });
+  return next(inner).then(
+    (value) => {
+      finish(permit, inner);
+      return value;
+    },
+    (error: unknown) => {
+      finish(permit, inner);
+      throw error;
+    },
+  );
+}
+
+/** The slot stands for real work, which may go on after its caller was released. */
+function finish(permit: Permit, { lingering, invocation }: Call): void {
+  const slots = permit.owner;
+  if (invocation.stream?.flowing) {
+    invocation.stream.onClose(() => {
+      slots.release(permit);
+    });
+  } else if (lingering) {
+    const timer = backgroundTimer(slots.settings.reclaimAfter, () => {
+      slots.release(permit);
+      invocation.emit({ type: 'bulkhead-reclaimed', ...named(slots.identity) });
+    });
+    void lingering.then(() => {
+      clearTimeout(timer);
+      slots.release(permit);
+    });
+  } else {
+    slots.release(permit);
+  }
+}
+
+function refuse({ identity }: Slots, { invocation }: Call): Promise<never> {
+  invocation.emit({ type: 'bulkhead-rejected', ...named(identity) });
+  return invocation.turnAway(withoutStack(() => new BulkheadFullError(identity.policy)));
+}

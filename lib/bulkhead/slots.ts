@@ -1,0 +1,125 @@
+import type { PriorityLevel } from '../core/call.js';
+import { LinkedList } from '../core/linked-list.js';
+import type { Identity, State } from '../core/partitions.js';
+import type { BulkheadSettings } from './bulkhead.options.js';
+
+/** Is given a permit, or nothing if it is shed. Either way it must leave the queue at once. */
+export type Waiter = (permit: Permit | undefined) => void;
+
+/** How many nested calls may wait for the slot of the call that made them. */
+const MAX_BORROWERS = 10_000;
+
+/** A slot. Its holder lends it to one nested call at a time, so that nesting cannot deadlock. */
+export class Permit {
+  released = false;
+  lent = false;
+  borrowers: LinkedList<Waiter> | undefined;
+
+  constructor(
+    readonly owner: Slots,
+    readonly lender?: Permit,
+  ) {}
+}
+
+/** The slots and the queue of one bulkhead. */
+export class Slots implements State<BulkheadSettings> {
+  active = 0;
+  private readonly queues: Record<PriorityLevel, LinkedList<Waiter>> = {
+    critical: new LinkedList(),
+    normal: new LinkedList(),
+    low: new LinkedList(),
+  };
+
+  constructor(
+    public settings: BulkheadSettings,
+    readonly identity: Identity,
+  ) {}
+
+  get limit(): number {
+    return this.settings.maxConcurrent;
+  }
+
+  get queued(): number {
+    const { critical, normal, low } = this.queues;
+    return critical.size + normal.size + low.size;
+  }
+
+  get idle(): boolean {
+    return this.active === 0;
+  }
+
+  /** Whether a further call would be turned away. */
+  get saturated(): boolean {
+    return this.active >= this.limit && this.queued >= this.settings.maxQueue;
+  }
+
+  configure(settings: BulkheadSettings): void {
+    this.settings = settings;
+    this.admitWaiters();
+  }
+
+  tryAcquire(lender: Permit | undefined): Permit | undefined {
+    if (lender && !lender.lent) {
+      lender.lent = true;
+      return new Permit(this, lender);
+    }
+    if (this.active >= this.limit) return undefined;
+    this.active++;
+    return new Permit(this);
+  }
+
+  /** Returns the function that leaves the queue, or nothing if there is no room in it. */
+  enqueue(waiter: Waiter, priority: PriorityLevel, lender?: Permit): (() => void) | undefined {
+    const queues: LinkedList<Waiter>[] = [];
+    if (lender && (lender.borrowers ??= new LinkedList()).size < MAX_BORROWERS) {
+      queues.push(lender.borrowers);
+    }
+    if (this.queued < this.settings.maxQueue || (!lender && this.shedBelow(priority))) {
+      // A nested call is part of work that was already admitted, so it is never shed.
+      queues.push(this.queues[lender ? 'critical' : priority]);
+    }
+    if (queues.length === 0) return undefined;
+
+    const places = queues.map((queue) => ({ queue, node: queue.push(waiter) }));
+    return () => {
+      for (const { queue, node } of places) queue.remove(node);
+    };
+  }
+
+  /** May be called more than once. A slot that is lent out returns when its borrowers are done. */
+  release(permit: Permit): void {
+    if (permit.released) return;
+    permit.released = true;
+    if (!permit.lent) this.giveBack(permit);
+  }
+
+  private giveBack({ lender }: Permit): void {
+    if (!lender) {
+      this.active--;
+      this.admitWaiters();
+      return;
+    }
+    lender.lent = false;
+    const borrower = lender.borrowers?.first;
+    if (borrower) borrower(this.tryAcquire(lender));
+    else if (lender.released) this.giveBack(lender);
+  }
+
+  private admitWaiters(): void {
+    const { critical, normal, low } = this.queues;
+    while (this.active < this.limit) {
+      const waiter = critical.first ?? normal.first ?? low.first;
+      if (!waiter) return;
+      waiter(this.tryAcquire(undefined));
+    }
+  }
+
+  /** Makes room by shedding the newest waiter of a lower priority. */
+  private shedBelow(priority: PriorityLevel): boolean {
+    const { normal, low } = this.queues;
+    if (priority === 'low') return false;
+    const waiter = low.last ?? (priority === 'critical' ? normal.last : undefined);
+    waiter?.(undefined);
+    return waiter !== undefined;
+  }
+}

@@ -1,0 +1,80 @@
+import * as v from 'valibot';
+import {
+  callback,
+  type Duration,
+  duration,
+  either,
+  flag,
+  type Numeric,
+  options,
+  percent,
+  wholeNumber,
+} from '../core/options.js';
+import { sharingEntries, type SharingOptions } from '../core/partitions.js';
+import { isObject, type UserValue } from '../core/types.js';
+import { growthFactor } from '../retry/retry.options.js';
+
+export interface CircuitBreakerOptions extends SharingOptions {
+  /** The percentage of failures at which it opens. Default: 50. */
+  failureRateThreshold?: Numeric;
+  /** How many calls it must have seen before it may open. Default: 10. */
+  minimumCalls?: Numeric;
+  /** The calls that it judges: those of a recent time, or the last few. Default: `'30s'`. */
+  window?: Duration | { calls: Numeric };
+  /**
+   * How long it stays open. Default: `'30s'`. As an object it grows by `factor` (2) after each
+   * failed probe, from `delay` (`'30s'`) to `maxDelay` (`'10m'`).
+   */
+  openDuration?: Duration | { delay?: Duration; factor?: Numeric; maxDelay?: Duration };
+  /** How many probes it admits when half-open. All must succeed. Default: 1. */
+  halfOpenMaxCalls?: Numeric;
+  /** Also opens when `rateThreshold` (50) percent of calls outlast `duration`. Default: off. */
+  slowCall?: { duration?: Duration; rateThreshold?: Numeric };
+  /** Which errors are failures. Default: the `transient` ones. */
+  recordIf?: (error: UserValue) => boolean;
+  /** Whether the health check is `down` while it is open. Default: false. */
+  critical?: boolean;
+}
+
+const MAX_WINDOW_CALLS = 100_000;
+
+export const circuitBreakerSchema = options({
+  ...sharingEntries,
+  failureRateThreshold: v.optional(percent, 50),
+  minimumCalls: v.optional(wholeNumber(1, MAX_WINDOW_CALLS), 10),
+  window: v.optional(
+    either(isObject, options({ calls: wholeNumber(1, MAX_WINDOW_CALLS) }), duration),
+    '30s',
+  ),
+  openDuration: v.optional(
+    either(
+      isObject,
+      options({
+        delay: v.optional(duration, '30s'),
+        factor: v.optional(growthFactor, 2),
+        maxDelay: v.optional(duration, '10m'),
+      }),
+      duration,
+    ),
+    '30s',
+  ),
+  halfOpenMaxCalls: v.optional(wholeNumber(1, 10_000), 1),
+  slowCall: v.optional(
+    options({ duration: v.optional(duration), rateThreshold: v.optional(percent, 50) }),
+  ),
+  recordIf: v.optional(callback<(error: unknown) => unknown>()),
+  critical: v.optional(flag, false),
+});
+
+export type CircuitBreakerSettings = v.InferOutput<typeof circuitBreakerSchema>;
+
+/** What is wrong with settings that are each valid alone. */
+export function circuitBreakerProblem(settings: CircuitBreakerSettings): string | undefined {
+  if (settings.critical && settings.partitionBy) {
+    return 'option "critical" cannot go with "partitionBy": one tenant would take the instance out.';
+  }
+  if (settings.slowCall && settings.slowCall.duration === undefined) {
+    return 'option "slowCall.duration" is required: it says which calls are slow.';
+  }
+  return undefined;
+}

@@ -1,0 +1,104 @@
+import { type Call, heldBy } from '../core/call.js';
+import { isIdempotencyError } from '../core/classify.js';
+import { withoutStack } from '../core/errors.js';
+import { parse } from '../core/options.js';
+import { named } from '../core/partitions.js';
+import type { Next } from '../core/policy.js';
+import { StatefulPolicy } from '../core/stateful.policy.js';
+import { Breaker, type Probe } from './breaker.js';
+import {
+  type CircuitBreakerOptions,
+  circuitBreakerProblem,
+  circuitBreakerSchema,
+  type CircuitBreakerSettings,
+} from './circuit-breaker.options.js';
+import { CircuitOpenError } from './circuit-open.error.js';
+import { FAILED, SLOW, SUCCEEDED, type Verdict } from './outcome-window.js';
+
+/** Stops calling a dependency that keeps failing, and probes until it is back. */
+export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings, Breaker> {
+  constructor(options: CircuitBreakerOptions = {}) {
+    super(
+      parse(circuitBreakerSchema, options, 'CircuitBreakerPolicy', circuitBreakerProblem),
+      Breaker,
+    );
+  }
+
+  protected guard(breaker: Breaker, call: Call, next: Next): Promise<unknown> {
+    const { invocation } = call;
+    invocation.gate = breaker;
+    if (breaker.phase !== 'closed') return this.probe(breaker, call, next);
+
+    const { epoch } = breaker;
+    // A later attempt must not be timed from the start of the first.
+    const attempt = call.startedAt === undefined ? call : call.derive();
+    return next(attempt).then(
+      (value) => {
+        breaker.record(epoch, slowness(breaker, attempt), invocation.now);
+        return value;
+      },
+      (error: unknown) => {
+        const verdict = this.judge(breaker, attempt, error);
+        if (verdict !== undefined) breaker.record(epoch, verdict, invocation.now);
+        throw error;
+      },
+    );
+  }
+
+  private probe(breaker: Breaker, call: Call, next: Next): Promise<unknown> {
+    const callersProbe = heldBy(call, breaker) as Probe | undefined;
+    if (callersProbe?.epoch === breaker.epoch) return next(call);
+
+    const probe = breaker.tryProbe(call.invocation.now);
+    if (!probe) return refuse(breaker, call);
+    const attempt = call.derive();
+    attempt.hold = probe;
+    return next(attempt).then(
+      (value) => {
+        breaker.finishProbe(probe, slowness(breaker, attempt));
+        return value;
+      },
+      (error: unknown) => {
+        breaker.finishProbe(probe, this.judge(breaker, attempt, error));
+        throw error;
+      },
+    );
+  }
+
+  /** What a failed attempt says of the dependency, if anything. */
+  private judge(breaker: Breaker, attempt: Call, error: unknown): Verdict | undefined {
+    const { startedAt, cancellation, invocation } = attempt;
+    if (startedAt === undefined) return undefined;
+    const slow = slowness(breaker, attempt);
+
+    if (cancellation) {
+      // An attempt that was left only a sliver of a shared timeout is not to blame.
+      const { timeout } = cancellation;
+      if (timeout && invocation.now - startedAt >= timeout.ms / 2) return FAILED | slow;
+      return slow === SLOW ? SLOW : undefined;
+    }
+
+    const { host } = invocation.site;
+    const kind = host.classify(error);
+    if (kind === 'cancelled' || isIdempotencyError(error)) return undefined;
+    const { recordIf } = this.settings;
+    const chosen = recordIf && host.ask('recordIf', () => Boolean(recordIf(error)));
+    if (chosen ?? kind === 'transient') return FAILED | slow;
+    return kind === 'bug' || kind === 'shed' ? undefined : slow;
+  }
+}
+
+function slowness({ settings }: Breaker, { startedAt, invocation }: Call): Verdict {
+  const limit = settings.slowCall?.duration;
+  if (limit === undefined || startedAt === undefined) return SUCCEEDED;
+  return invocation.now - startedAt > limit ? SLOW : SUCCEEDED;
+}
+
+function refuse(breaker: Breaker, { invocation }: Call): Promise<never> {
+  const { identity } = breaker;
+  const retryAfterMs = breaker.retryAfterMs(invocation.now);
+  invocation.emit({ type: 'circuit-rejected', ...named(identity) });
+  return invocation.turnAway(
+    withoutStack(() => new CircuitOpenError(identity.policy, retryAfterMs)),
+  );
+}

@@ -1,0 +1,55 @@
+import type { ExecutionContext, Type } from '@nestjs/common';
+import * as v from 'valibot';
+import {
+  callback,
+  type Duration,
+  longDuration,
+  type Numeric,
+  options,
+  parsed,
+  wholeNumber,
+} from '../core/options.js';
+import type { UserValue } from '../core/types.js';
+
+export interface FallbackOptions {
+  /** Which errors it answers for. Default: those that are `transient`, `shed` or a `bug`. */
+  handleIf?: (error: UserValue) => boolean;
+  /** What the event and the `X-Degraded` header call it. Default: `'fallback'`. */
+  label?: string;
+}
+
+/** Serves the last good result for the same key. */
+export interface StaleSource {
+  /** How old a result may be. */
+  stale: Duration;
+  /** Which calls share a result. Default on a route: the URL and the caller. Else required. */
+  key?: (...args: UserValue[]) => unknown;
+  /** How many results are kept; the least recently used goes first. Default: 1,000. */
+  maxEntries?: Numeric;
+}
+
+/** Answers for a route that has failed. */
+export interface DegradationHandler {
+  degrade(error: unknown, context: ExecutionContext): unknown;
+}
+
+export type DegradeSource =
+  Type<DegradationHandler> | ((error: UserValue, context: ExecutionContext) => unknown);
+
+const label = parsed('1 to 100 characters of text', (input) =>
+  typeof input === 'string' && /^\P{Cs}{1,100}$/u.test(input.trim()) ? input.trim() : undefined,
+);
+
+export const fallbackSchema = options({
+  handleIf: v.optional(callback<(error: unknown) => unknown>()),
+  label: v.optional(label, 'fallback'),
+});
+
+export const staleSchema = options({
+  stale: longDuration,
+  key: v.optional(callback<(...args: unknown[]) => unknown>()),
+  maxEntries: v.optional(wholeNumber(1, 10_000_000), 1000),
+});
+
+export type FallbackSettings = v.InferOutput<typeof fallbackSchema>;
+export type StaleSettings = v.InferOutput<typeof staleSchema>;

@@ -1,0 +1,59 @@
+import * as nest from '@nestjs/common';
+import { isHttpException } from '../core/error-shapes.js';
+import type { ResultClass } from './idempotency.options.js';
+
+const MAX_LEARNT_CLASSES = 1000;
+
+const WELL_KNOWN: ResultClass[] = [
+  ...[Error, TypeError, RangeError, SyntaxError, ReferenceError],
+  ...(Object.values(nest) as unknown[]).filter(
+    (value): value is ResultClass =>
+      typeof value === 'function' && isHttpException(value.prototype),
+  ),
+];
+
+/** The classes that one method's results can be restored to, by name. */
+export class ClassRegistry {
+  private readonly classes = new Map<string, ResultClass>();
+  private learnt = 0;
+
+  /** `onLearnt` hears of a class that only this process will be able to restore. */
+  constructor(
+    declared: readonly ResultClass[],
+    private readonly onLearnt: (name: string) => void,
+  ) {
+    for (const type of [...WELL_KNOWN, ...declared]) this.classes.set(type.name, type);
+  }
+
+  find(name: string): ResultClass | undefined {
+    return this.classes.get(name);
+  }
+
+  /** The name to store. Throws if that name could not lead back to this class. */
+  nameOf(type: ResultClass): string {
+    const { name } = type;
+    const known = this.classes.get(name);
+    // Under Jest, the errors that Node makes come from another realm.
+    if (known === type || (known && WELL_KNOWN.includes(known) && isNative(type))) return name;
+    if (known) throw new Error(`two different classes are named ${name}`);
+    if (!name || this.learnt >= MAX_LEARNT_CLASSES) throw new Error('a class has no usable name');
+    if (hasHiddenState(type)) throw new Error(`${name} has private state that cannot be stored`);
+    this.classes.set(name, type);
+    this.learnt++;
+    this.onLearnt(name);
+    return name;
+  }
+}
+
+function isNative(type: ResultClass): boolean {
+  return Function.prototype.toString.call(type).endsWith('{ [native code] }');
+}
+
+/** `#fields` and the slots of built-ins cannot be read, and a copy without them is broken. */
+function hasHiddenState(type: ResultClass): boolean {
+  for (let at = type; at.name; at = Object.getPrototypeOf(at) as ResultClass) {
+    if (isNative(at)) return !at.name.endsWith('Error') && at.name !== 'Array';
+    if (/\bthis\.#|_?classPrivateField/.test(Function.prototype.toString.call(at))) return true;
+  }
+  return false;
+}

@@ -1,0 +1,154 @@
+import type { Call } from '../core/call.js';
+import { classify, isIdempotencyError, ownErrorIn } from '../core/classify.js';
+import { isResilienceError } from '../core/errors.js';
+import type { WithheldReason } from '../core/events.js';
+import type { Host } from '../core/host.js';
+import { durationOrZero, parse } from '../core/options.js';
+import { named } from '../core/partitions.js';
+import type { Next } from '../core/policy.js';
+import { sleep } from '../core/wait.js';
+import { backoffMs } from './backoff.js';
+import type { RetryBudget } from './retry-budget.js';
+import { DEFAULT_MAX_DELAY_MS, type RetrySettings } from './retry.options.js';
+import { serverAdvice } from './server-advice.js';
+import { isSpent, markSpent } from './spent-errors.js';
+
+/** An attempt's error, or its result. */
+interface Outcome {
+  readonly failed: boolean;
+  readonly value: unknown;
+}
+
+function outcomeOf(attempt: Promise<unknown>): Promise<Outcome> {
+  return attempt.then(
+    (value) => ({ failed: false, value }),
+    (value: unknown) => ({ failed: true, value }),
+  );
+}
+
+/** The attempts of one call, from the outcome of its first. */
+export class RetryLoop {
+  private readonly host: Host;
+  private attempt = 1;
+  private previousDelayMs: number | undefined;
+  private gaveUp = false;
+
+  constructor(
+    private readonly settings: RetrySettings,
+    private readonly budget: RetryBudget,
+    private readonly call: Call,
+    private readonly next: Next,
+  ) {
+    this.host = call.invocation.site.host;
+  }
+
+  async run(first: Promise<unknown>): Promise<unknown> {
+    let last = await outcomeOf(first);
+    try {
+      while (this.wantsAnother(last)) {
+        const outcome = await this.tryAgain(last);
+        if (!outcome) {
+          this.gaveUp = true;
+          break;
+        }
+        last = outcome;
+      }
+    } catch (cancelled) {
+      last = { failed: true, value: cancelled };
+    }
+    if (!last.failed) return last.value;
+    this.reportFailure(last.value);
+    throw last.value;
+  }
+
+  private wantsAnother({ failed, value }: Outcome): boolean {
+    const { call, host, attempt } = this;
+    const { retryIf, retryOnResult, attempts } = this.settings;
+    if (attempts === 1 || call.cancellation || call.invocation.stream?.flowing) return false;
+    if (!failed) return Boolean(host.ask('retryOnResult', () => retryOnResult?.(value)));
+
+    const kind = host.classify(value);
+    if (kind === 'cancelled' || call.invocation.forbidsRetry?.(value)) return false;
+    if (isIdempotencyError(value) && classify(ownErrorIn(value)) !== 'transient') return false;
+    const chosen = retryIf && host.ask('retryIf', () => Boolean(retryIf(value, attempt)));
+    if (chosen !== undefined) return chosen;
+
+    if (kind !== 'transient') return false;
+    if (attempt >= attempts) return true;
+    if (isSpent(call, value)) return this.withhold('retried-below', value);
+    if (serverAdvice(value).forbidden) return this.withhold('server-said-no', value);
+    return true;
+  }
+
+  /** Waits and makes the next attempt. Gives nothing if it may not. */
+  private async tryAgain(last: Outcome): Promise<Outcome | undefined> {
+    const { call, budget } = this;
+    const { invocation } = call;
+    const { gate } = invocation;
+    if (this.attempt >= this.settings.attempts || gate?.state === 'open') return undefined;
+
+    const error = last.failed ? last.value : undefined;
+    const delayMs = this.delayAfter(last.value);
+    if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
+    if (!budget.tryWithdraw(invocation.now)) {
+      this.withhold('budget', error);
+      return undefined;
+    }
+
+    invocation.emit({
+      type: 'retry',
+      ...named(budget.identity),
+      attempt: this.attempt,
+      delayMs,
+      error,
+    });
+    this.previousDelayMs = delayMs;
+    if (!(await sleep(call, delayMs, (wake) => gate?.onOpen(wake)))) return undefined;
+
+    const retry = call.derive();
+    retry.attempt = this.attempt + 1;
+    const outcome = await outcomeOf(this.next(retry));
+    // The failure that led here says more than the breaker's refusal.
+    if (retry.startedAt === undefined && isResilienceError(outcome.value, 'CIRCUIT_OPEN')) {
+      return undefined;
+    }
+    this.attempt++;
+    return outcome;
+  }
+
+  private delayAfter(outcome: unknown): number | undefined {
+    const { backoff } = this.settings;
+    const { attempt, host } = this;
+    const custom = typeof backoff === 'function';
+    const { waitMs } = serverAdvice(outcome);
+    if (waitMs !== undefined) {
+      return waitMs <= (custom ? DEFAULT_MAX_DELAY_MS : backoff.maxDelay) ? waitMs : undefined;
+    }
+    if (!custom) return backoffMs(backoff, attempt, this.previousDelayMs, host.random);
+    try {
+      return parse(durationOrZero, backoff(attempt, outcome), 'the delay that it returned');
+    } catch (error) {
+      host.log.fault(`${this.budget.identity.policy} did not retry, as its backoff failed`, error);
+      return undefined;
+    }
+  }
+
+  private withhold(reason: WithheldReason, error: unknown): false {
+    this.gaveUp = true;
+    const { identity } = this.budget;
+    this.call.invocation.emit({ type: 'retry-withheld', ...named(identity), reason, error });
+    return false;
+  }
+
+  private reportFailure(error: unknown): void {
+    const { call, attempt } = this;
+    const { cancellation, invocation } = call;
+    // An enclosing call's timeout is that call's own failure, which it may retry.
+    if (cancellation && cancellation.timeout?.of !== invocation) return;
+    if (this.gaveUp || attempt > 1) markSpent(call, error);
+    if (this.gaveUp && attempt === this.settings.attempts) {
+      const identity = named(this.budget.identity);
+      invocation.emit({ type: 'retry-exhausted', ...identity, attempts: attempt, error });
+    }
+  }
+}

@@ -1,0 +1,63 @@
+import { causeChain } from '../core/classify.js';
+import { isResilienceError } from '../core/errors.js';
+import { isObject } from '../core/types.js';
+
+/** What the other side said about trying again. */
+export interface ServerAdvice {
+  readonly forbidden?: boolean;
+  readonly waitMs?: number;
+}
+
+const DAY = '(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)';
+const TIME = String.raw`\d\d:\d\d:\d\d`;
+const IMF_DATE = new RegExp(String.raw`^${DAY}, \d\d? [a-z]{3} \d{4} ${TIME} GMT$`, 'i');
+const RFC_850_DATE = new RegExp(String.raw`^${DAY}[a-z]*, \d\d-[a-z]{3}-\d\d ${TIME} GMT$`, 'i');
+const ASCTIME_DATE = new RegExp(String.raw`^${DAY} [a-z]{3} [ \d]?\d ${TIME} \d{4}$`, 'i');
+const DECIMAL = /^\d+(\.\d+)?$/;
+
+/** Seconds, or one of HTTP's three date forms. `Date.parse` alone would take "2" for a date. */
+export function parseRetryAfter(text: string): number | undefined {
+  if (DECIMAL.test(text)) return Number(text) * 1000;
+  let date = NaN;
+  if (IMF_DATE.test(text) || RFC_850_DATE.test(text)) date = Date.parse(text);
+  else if (ASCTIME_DATE.test(text)) date = Date.parse(`${text} GMT`);
+  return Number.isNaN(date) ? undefined : Math.max(0, date - Date.now());
+}
+
+/** Reads from fetch's `Headers`, gRPC's `Metadata` or a plain object. */
+function header(headers: unknown, name: string): string | undefined {
+  if (!isObject(headers)) return undefined;
+  const found: unknown =
+    typeof headers.get === 'function'
+      ? (headers as { get(name: string): unknown }).get(name)
+      : Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1];
+  const value: unknown = Array.isArray(found) ? found[0] : found;
+  return typeof value === 'string' || typeof value === 'number' ? String(value).trim() : undefined;
+}
+
+function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
+  if (isResilienceError(error)) return { waitMs: error.retryAfterMs };
+
+  const pushback = header(error.metadata, 'grpc-retry-pushback-ms');
+  if (pushback !== undefined) {
+    return DECIMAL.test(pushback) ? { waitMs: Number(pushback) } : { forbidden: true };
+  }
+  const response = error.$response ?? error.response;
+  const headers = (isObject(response) ? response.headers : undefined) ?? error.headers;
+  const milliseconds = header(headers, 'retry-after-ms') ?? '';
+  return {
+    forbidden: header(headers, 'x-should-retry')?.toLowerCase() === 'false',
+    waitMs: DECIMAL.test(milliseconds)
+      ? Number(milliseconds)
+      : parseRetryAfter(header(headers, 'retry-after') ?? ''),
+  };
+}
+
+/** The advice that came with an error or its causes, or with a response given as a result. */
+export function serverAdvice(outcome: unknown): ServerAdvice {
+  const advice = causeChain(outcome).map(adviceIn);
+  return {
+    forbidden: advice.some(({ forbidden }) => forbidden),
+    waitMs: advice.find(({ waitMs }) => waitMs !== undefined)?.waitMs,
+  };
+}

@@ -1,0 +1,22 @@
+import { type Call, invocationsFrom } from '../core/call.js';
+import { causeChain } from '../core/classify.js';
+
+/** A long call may see many inner retries give up; only the latest can still be on their way out. */
+const MAX_REMEMBERED = 100;
+
+/** Tells the retries around this call, here and in the calling service, not to repeat the work. */
+export function markSpent(call: Call, error: unknown): void {
+  for (const invocation of invocationsFrom(call)) {
+    const errors = (invocation.spentErrors ??= []);
+    if (errors.push(error) > MAX_REMEMBERED) errors.shift();
+  }
+  call.invocation.inbound?.noteRetriesSpent();
+}
+
+/** Whether a retry gave up on this failure, or on its cause, during this call. */
+export function isSpent(call: Call, error: unknown): boolean {
+  const { spentErrors } = call.invocation;
+  if (!spentErrors) return false;
+  const causes = causeChain(error).flatMap((link) => [link, link.cause ?? link]);
+  return [error, ...causes].some((link) => spentErrors.includes(link));
+}
