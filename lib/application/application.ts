@@ -1,0 +1,74 @@
+import type { ModulesContainer } from '@nestjs/core';
+import { ResilienceConfigError } from '../core/errors.js';
+import { Host } from '../core/host.js';
+import { ignore } from '../core/types.js';
+import type { Binding } from '../pipeline/binding.js';
+import { checkModuleOptions, type ResilienceModuleOptions } from '../pipeline/module-options.js';
+import { Runtime } from '../pipeline/runtime.js';
+import { DegradationHandlers } from './degradation-handlers.js';
+import { applyClassDecorators, bindInstances, decoratedClasses } from './discovery.js';
+
+const OPTIONS_WAIT_MS = 30_000;
+const NEEDS_TIMEOUT = ['retry', 'circuitBreaker', 'bulkhead'];
+
+/**
+ * Ties the decorated instances of one Nest application to its runtime. It depends on no provider,
+ * so that those which supply the module's options may have decorated methods too.
+ */
+export class Application implements Binding {
+  readonly host = new Host();
+  runtime: Runtime | undefined;
+  private readonly handlers: DegradationHandlers;
+  private readonly configured: Promise<void>;
+  private announceConfigured = ignore;
+
+  constructor(private readonly modules: ModulesContainer) {
+    this.handlers = new DegradationHandlers(modules);
+    this.configured = new Promise((resolve) => (this.announceConfigured = resolve));
+    applyClassDecorators(modules);
+    bindInstances(modules, this);
+  }
+
+  configure(options: ResilienceModuleOptions): Runtime {
+    if (this.runtime) return this.runtime;
+    const runtime = new Runtime(checkModuleOptions(options), this.host, this.handlers.provide);
+    runtime.adopt(decoratedClasses(this.modules));
+    this.announceConfigured();
+    return (this.runtime = runtime);
+  }
+
+  readonly whenConfigured = (): Promise<void> =>
+    new Promise((resolve, reject) => {
+      const timer = setTimeout(() => {
+        const problem =
+          'its options have not loaded in 30 s. The factory cannot wait for a method with ' +
+          '@Resilience or @Idempotent, as that waits for the options.';
+        reject(new ResilienceConfigError('ResilienceModule.forRootAsync', problem));
+      }, OPTIONS_WAIT_MS);
+      void this.configured.then(() => {
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+
+  /** Takes in what factories made meanwhile, and says what looks wrong. */
+  async boot(runtime: Runtime): Promise<void> {
+    bindInstances(this.modules, this);
+    runtime.adopt(decoratedClasses(this.modules));
+    await this.handlers.check();
+
+    const unbounded = runtime.pipelines.filter(({ label, description }) => {
+      const kinds = description.map(({ kind }) => kind);
+      return (
+        !runtime.configuration.presets.has(label) &&
+        kinds.some((kind) => NEEDS_TIMEOUT.includes(kind)) &&
+        !kinds.some((kind) => kind.endsWith('Timeout'))
+      );
+    });
+    if (unbounded.length === 0) return;
+    this.host.log.warnOnce(
+      `No timeout on ${unbounded.map(({ label }) => label).join(', ')}. A call that hangs is ` +
+        'never retried, never counted by a breaker and never frees its slot. Add @Timeout.',
+    );
+  }
+}

@@ -1,0 +1,57 @@
+import { Observable, type Observer, type Subscription } from 'rxjs';
+import type { ResilienceEvent } from '../core/events.js';
+import type { Host } from '../core/host.js';
+import { isObject } from '../core/types.js';
+
+type Listener<T> = Partial<Observer<T>> | ((value: T) => void) | null | undefined;
+
+/** rxjs rethrows what a subscriber throws from a timer, which would end the process. */
+class GuardedObservable<T> extends Observable<T> {
+  host: Host | undefined;
+
+  /** Operators make their results through this, so the guard survives `pipe`. */
+  override lift<R>(operator?: Parameters<Observable<T>['lift']>[0]): Observable<R> {
+    // eslint-disable-next-line @typescript-eslint/no-deprecated -- rxjs 7 has no other such hook
+    const lifted = super.lift(operator);
+    return Object.assign(new GuardedObservable<R>(), lifted, { host: this.host });
+  }
+
+  override subscribe(
+    listener?: Listener<T>,
+    onError?: ((error: unknown) => void) | null,
+    onComplete?: (() => void) | null,
+  ): Subscription {
+    // An operator's own subscriber passes errors downstream, where they are caught.
+    if (isObject(listener) && 'unsubscribe' in listener) return super.subscribe(listener);
+    const observer: Partial<Observer<T>> = isObject(listener)
+      ? listener
+      : {
+          next: listener ?? undefined,
+          error: onError ?? undefined,
+          complete: onComplete ?? undefined,
+        };
+    const report = (error: unknown): void =>
+      this.host?.log.fault('An events$ listener threw', error);
+    return super.subscribe({
+      next: (value) => {
+        try {
+          const result: unknown = observer.next?.(value);
+          if (isObject(result)) Promise.resolve(result).catch(report);
+        } catch (error) {
+          report(error);
+        }
+      },
+      error: observer.error?.bind(observer) ?? report,
+      complete: () => observer.complete?.(),
+    });
+  }
+}
+
+export function guardedEvents(host: Host): Observable<ResilienceEvent> {
+  const events = new GuardedObservable<ResilienceEvent>((subscriber) =>
+    host.events.add((event) => {
+      subscriber.next(event);
+    }),
+  );
+  return Object.assign(events, { host });
+}

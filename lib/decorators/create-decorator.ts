@@ -1,0 +1,77 @@
+import type { Type } from '@nestjs/common';
+import { ResilienceConfigError } from '../core/errors.js';
+import type { AnyFunction } from '../core/types.js';
+import {
+  type Declared,
+  type MethodDeclaration,
+  methodDeclaration,
+  ownClassDeclaration,
+  ownMethods,
+  prototypeChain,
+} from '../pipeline/declaration.js';
+import { transportOf } from '../pipeline/method-traits.js';
+import { wrap } from './method-wrapper.js';
+
+/** Goes on a method, or on a controller class for each of its routes. */
+export type ResilienceDecorator = MethodDecorator & ClassDecorator;
+
+/** Records what a decorator asks for. `where` names it and its place, for error messages. */
+export type Declare = (declared: Declared, where: string, descriptor?: PropertyDescriptor) => void;
+
+/** Wraps each route of the class, its own and inherited, and returns how many there are. */
+export function wrapRoutes(type: Type): number {
+  const prototype = type.prototype as object;
+  const seen = new Set<string>();
+  let routes = 0;
+  for (const holder of prototypeChain(prototype)) {
+    for (const [key, { value }] of Object.entries(Object.getOwnPropertyDescriptors(holder))) {
+      const isRoute = !seen.has(key) && key !== 'constructor' && transportOf(value) !== undefined;
+      seen.add(key);
+      if (!isRoute) continue;
+      routes++;
+      const method = value as AnyFunction;
+      const isWrapped = ownMethods(holder)?.get(key)?.wrapper !== undefined;
+      // Inherited routes all move here, as Nest registers them in the order that it finds them.
+      const own = isWrapped ? method : wrap(declarationFor(prototype, holder, key), method);
+      Object.defineProperty(prototype, key, { value: own, writable: true, configurable: true });
+    }
+  }
+  return routes;
+}
+
+function declarationFor(prototype: object, holder: object, key: string): MethodDeclaration {
+  const signalIndex = ownMethods(holder)?.get(key)?.signalIndex;
+  return Object.assign(methodDeclaration(prototype, key), { signalIndex });
+}
+
+export function createDecorator(name: string, declare: Declare): ResilienceDecorator {
+  const decorate = (
+    target: object,
+    key?: string | symbol,
+    descriptor?: PropertyDescriptor,
+  ): PropertyDescriptor | undefined => {
+    const type = (typeof target === 'function' ? target : target.constructor) as Type;
+    if (key === undefined) {
+      const where = `@${name} on ${type.name}`;
+      declare(ownClassDeclaration(type), where);
+      if (wrapRoutes(type) > 0) return undefined;
+      const problem = 'on a class it applies to routes, and this has none. Put it on the methods.';
+      throw new ResilienceConfigError(where, problem);
+    }
+
+    const where = `@${name} on ${type.name}.${String(key)}`;
+    if (typeof descriptor?.value !== 'function') {
+      throw new ResilienceConfigError(
+        where,
+        'it goes on a method, not on a property or accessor, and needs "experimentalDecorators".',
+      );
+    }
+    const declaration = methodDeclaration(target, key);
+    declare(declaration, where, descriptor);
+    // `applyDecorators` ignores what a decorator returns, so the descriptor itself is changed.
+    descriptor.value = wrap(declaration, descriptor.value as AnyFunction);
+    // A copy lets the next decorator tell stacking from `applyDecorators`, which runs top first.
+    return { ...descriptor };
+  };
+  return decorate as ResilienceDecorator;
+}

@@ -1,0 +1,91 @@
+import { ResilienceConfigError } from '../core/errors.js';
+import { options, parse } from '../core/options.js';
+import { type AnyFunction, isPlainObject, type UserValue } from '../core/types.js';
+import {
+  type DegradeSource,
+  type FallbackOptions,
+  fallbackSchema,
+  staleSchema,
+  type StaleSource,
+} from '../fallback/fallback.options.js';
+import type { FallbackSource } from '../pipeline/declaration.js';
+import { createDecorator, type ResilienceDecorator } from './create-decorator.js';
+import * as v from 'valibot';
+
+const valueSchema = options({ value: v.unknown() });
+
+let decoratorsMade = 0;
+const placements = new WeakMap<object, { descriptor?: PropertyDescriptor; serial: number }>();
+
+/**
+ * Keeps a list in the order it was written. Stacked decorators are applied bottom first, and those
+ * in `applyDecorators` top first, to one descriptor; but both are made in reading order.
+ */
+function place<T extends object>(
+  list: T[],
+  entry: T,
+  serial: number,
+  descriptor?: PropertyDescriptor,
+): void {
+  const writtenAbove = list.filter((other) => {
+    const placement = placements.get(other);
+    return descriptor && placement?.descriptor === descriptor && placement.serial < serial;
+  });
+  placements.set(entry, { descriptor, serial });
+  list.splice(writtenAbove.length, 0, entry);
+}
+
+function sourceOf(source: unknown, where: string): FallbackSource {
+  if (typeof source === 'string' || typeof source === 'symbol') return { method: source };
+  if (typeof source === 'function') return { call: source as AnyFunction };
+  if (isPlainObject(source) && 'value' in source) return parse(valueSchema, source, where);
+  if (isPlainObject(source) && 'stale' in source) return parse(staleSchema, source, where);
+  throw new ResilienceConfigError(
+    where,
+    'its source must be a method name, a function, { value } or { stale, key }.',
+  );
+}
+
+/**
+ * Answers when the method has failed. A method or function is called on the instance with
+ * `(error, ...args)`. Several fallbacks are tried from top to bottom.
+ */
+export function Fallback(
+  source:
+    | string
+    | symbol
+    | ((this: UserValue, error: UserValue, ...args: UserValue[]) => unknown)
+    | { value: unknown }
+    | StaleSource,
+  options: FallbackOptions = {},
+): ResilienceDecorator {
+  const serial = decoratorsMade++;
+  return createDecorator('Fallback', ({ fallbacks }, where, descriptor) => {
+    const entry = { ...parse(fallbackSchema, options, where), source: sourceOf(source, where) };
+    place(fallbacks, entry, serial, descriptor);
+  });
+}
+
+/** Says how a route answers when everything else, its fallbacks too, has failed. */
+export function Degrade(
+  handler: DegradeSource,
+  options: FallbackOptions = {},
+): ResilienceDecorator {
+  const serial = decoratorsMade++;
+  return createDecorator('Degrade', ({ degrades }, where, descriptor) => {
+    const isUsable =
+      typeof handler === 'function' &&
+      (!/^class\b/.test(String(handler)) || 'degrade' in handler.prototype);
+    if (!isUsable) {
+      const problem =
+        'its handler must be a function, or a class with a degrade(error, context) method.';
+      throw new ResilienceConfigError(where, problem);
+    }
+    place(
+      degrades,
+      { ...parse(fallbackSchema, options, where), source: handler },
+      serial,
+      descriptor,
+    );
+  });
+}

@@ -1,0 +1,103 @@
+import { Inject, Optional, type Type } from '@nestjs/common';
+import { defer, from, mergeMap, type Observable } from 'rxjs';
+import { type Call, Invocation } from '../core/call.js';
+import { isAbortSignal } from '../core/caller-signal.js';
+import { currentCall } from '../core/context.js';
+import { ResilienceConfigError } from '../core/errors.js';
+import { invoke, observe } from '../core/invoke.js';
+import type { AnyFunction } from '../core/types.js';
+import { type Binding, BINDING, ownRuntime } from '../pipeline/binding.js';
+import type { MethodDeclaration } from '../pipeline/declaration.js';
+import { declaredReturn } from '../pipeline/method-traits.js';
+import type { Pipeline } from '../pipeline/pipeline.js';
+
+type Owner = object & { [BINDING]?: Binding };
+
+function classOf(owner: object): Type {
+  return (typeof owner === 'function' ? owner : owner.constructor) as Type;
+}
+
+/** A promise means that the application's options must be waited for. */
+function findPipeline(self: unknown, declaration: MethodDeclaration): Pipeline | Promise<void> {
+  const owner = (self ?? declaration.holder) as Owner;
+  const type = classOf(owner);
+  const binding = owner[BINDING];
+  const runtime = binding?.runtime;
+  if (runtime) return runtime.pipelineOf(type, declaration);
+  // The options may themselves come from this instance, so only what needs them waits for them.
+  const needsOptions = declaration.preset !== undefined || declaration.idempotent !== undefined;
+  if (binding && needsOptions) return binding.whenConfigured();
+  return ownRuntime(owner).pipelineOf(type, declaration, binding !== undefined);
+}
+
+function callersSignal(
+  { label, isHandler }: Pipeline,
+  args: readonly unknown[],
+  index: number | undefined,
+): AbortSignal | undefined {
+  const given = index === undefined ? undefined : args[index];
+  if (given === undefined || given === null) return undefined;
+  if (isAbortSignal(given)) return given;
+  // A transport may put an argument of its own there.
+  if (isHandler) return undefined;
+  throw new ResilienceConfigError(label, 'its @Signal() parameter was passed something else.');
+}
+
+function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
+  const work = ({ invocation: { target, args } }: Call): unknown => {
+    const { signalIndex } = declaration;
+    if (signalIndex === undefined) return method.apply(target, args as unknown[]);
+    return method.apply(target, Object.assign([...args], { [signalIndex]: currentCall().signal }));
+  };
+
+  const asPromise = (self: unknown, args: unknown[]): Promise<unknown> => {
+    try {
+      const pipeline = findPipeline(self, declaration);
+      if ('then' in pipeline) return pipeline.then(() => asPromise(self, args));
+      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      return invoke(pipeline.run, new Invocation(pipeline, self, args), work, signal);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  };
+
+  const asObservable = (self: unknown, args: unknown[]): Observable<unknown> =>
+    defer(() => {
+      const pipeline = findPipeline(self, declaration);
+      if ('then' in pipeline) return from(pipeline).pipe(mergeMap(() => asObservable(self, args)));
+      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      return observe(pipeline.run, pipeline, self, args, work, signal);
+    });
+
+  const returnsObservable = declaredReturn(declaration.holder, declaration.key) === 'observable';
+  const protect = returnsObservable ? asObservable : asPromise;
+
+  return function wrapper(this: unknown, ...args: unknown[]): unknown {
+    // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
+    return declaration.wrapper === wrapper ? protect(this, args) : method.apply(this, args);
+  };
+}
+
+/** Nest keeps routes, guards and patterns on the function itself. */
+function copyIdentity(from: AnyFunction, to: AnyFunction): AnyFunction {
+  const { name, length } = from;
+  Object.defineProperties(Object.assign(to, from), {
+    name: { value: name },
+    length: { value: length },
+  });
+  for (const key of Reflect.getOwnMetadataKeys(from)) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, from), to);
+  }
+  return to;
+}
+
+/** Puts the pipeline around `method`, unless it is there already. */
+export function wrap(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
+  if (method === declaration.wrapper) return method;
+  const { holder } = declaration;
+  if (!declaration.wrapper && typeof holder !== 'function') {
+    Inject(BINDING)(holder, BINDING);
+    Optional()(holder, BINDING);
+  }
+  return (declaration.wrapper = copyIdentity(method, createWrapper(declaration, method)));
+}

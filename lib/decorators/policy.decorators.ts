@@ -1,0 +1,82 @@
+import * as v from 'valibot';
+import type { BulkheadOptions } from '../bulkhead/bulkhead.options.js';
+import type { CircuitBreakerOptions } from '../circuit-breaker/circuit-breaker.options.js';
+import { ResilienceConfigError } from '../core/errors.js';
+import { type Duration, name, options, parse } from '../core/options.js';
+import { type IdempotentOptions, idempotentSchema } from '../idempotency/idempotency.options.js';
+import { methodDeclaration } from '../pipeline/declaration.js';
+import { checkStage } from '../pipeline/module-options.js';
+import { type StageKey, STAGES } from '../pipeline/stages.js';
+import type { RetryOptions } from '../retry/retry.options.js';
+import type { TimeoutOptions } from '../timeout/timeout.options.js';
+import { createDecorator, type ResilienceDecorator } from './create-decorator.js';
+
+function refuseRepeat(earlier: unknown, where: string, what = 'it'): void {
+  if (earlier !== undefined) throw new ResilienceConfigError(where, `${what} is given twice.`);
+}
+
+function stageDecorator(key: StageKey, input: unknown): ResilienceDecorator {
+  return createDecorator(STAGES[key].decorator, ({ stages }, where) => {
+    const given = checkStage(key, input, where);
+    for (const option of Object.keys(given)) {
+      refuseRepeat(stages[key]?.[option], where, `option "${option}"`);
+    }
+    stages[key] = { ...stages[key], ...given };
+  });
+}
+
+/** Releases the caller, and aborts the signal, when time is up. A bare duration is per attempt. */
+export function Timeout(limit?: Duration | TimeoutOptions): ResilienceDecorator {
+  return stageDecorator('timeout', limit);
+}
+
+/** Runs the method again after a transient failure. Takes `attempts`, a budget's name or options. */
+export function Retry(attempts?: number | string | RetryOptions): ResilienceDecorator {
+  return stageDecorator('retry', attempts);
+}
+
+/** Stops calling a dependency that keeps failing. Takes a breaker's name, or options. */
+export function CircuitBreaker(options?: string | CircuitBreakerOptions): ResilienceDecorator {
+  return stageDecorator('circuitBreaker', options);
+}
+
+/** Bounds how many calls run at once. Takes `maxConcurrent`, a bulkhead's name or options. */
+export function Bulkhead(options?: number | string | BulkheadOptions): ResilienceDecorator {
+  return stageDecorator('bulkhead', options);
+}
+
+/** Runs the method once for each key, and replays its result. Takes a namespace, or options. */
+export function Idempotent(options: string | IdempotentOptions = {}): ResilienceDecorator {
+  return createDecorator('Idempotent', (declared, where) => {
+    refuseRepeat(declared.idempotent, where);
+    declared.idempotent = typeof options === 'string' ? { name: options } : options;
+    parse(idempotentSchema, declared.idempotent, where);
+  });
+}
+
+const presetUseSchema = options({ name: v.optional(name) });
+
+/** Applies a preset. Methods that apply it under one `name` (the preset's) share its state. */
+export function Resilience(preset: string, options: { name?: string } = {}): ResilienceDecorator {
+  return createDecorator('Resilience', (declared, where) => {
+    refuseRepeat(declared.preset, where);
+    declared.preset = {
+      preset: parse(name, preset, where),
+      name: parse(presetUseSchema, options, where).name,
+    };
+  });
+}
+
+/** The parameter receives the attempt's signal. A signal that the caller passes cancels the call. */
+export function Signal(): ParameterDecorator {
+  return (target, key, index) => {
+    const owner = typeof target === 'function' ? target.name : target.constructor.name;
+    if (key === undefined) {
+      const problem = 'it goes on a parameter of a method, not of the constructor.';
+      throw new ResilienceConfigError(`@Signal on ${owner}`, problem);
+    }
+    const declaration = methodDeclaration(target, key);
+    refuseRepeat(declaration.signalIndex, `@Signal on ${owner}.${String(key)}`);
+    declaration.signalIndex = index;
+  };
+}

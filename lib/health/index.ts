@@ -1,0 +1,2 @@
+export { ResilienceHealthModule } from './resilience-health.module.js';
+export { ResilienceHealthIndicator } from './resilience.health-indicator.js';

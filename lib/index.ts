@@ -1,0 +1,57 @@
+export { ResilienceModule } from './resilience.module.js';
+export {
+  type BulkheadHandle,
+  type CircuitBreakerHandle,
+  ResilienceService,
+} from './resilience.service.js';
+export type { ResilienceModuleOptions } from './pipeline/module-options.js';
+export type { Preset, Stages } from './pipeline/stages.js';
+export type { ResilienceSnapshot } from './pipeline/snapshot.js';
+
+export { Degrade, Fallback } from './decorators/fallback.decorators.js';
+export {
+  Bulkhead,
+  CircuitBreaker,
+  Idempotent,
+  Resilience,
+  Retry,
+  Signal,
+  Timeout,
+} from './decorators/policy.decorators.js';
+
+export type { Call } from './core/call.js';
+export { classify } from './core/classify.js';
+export { compose, type Executor } from './core/compose.js';
+export { type CurrentCall, currentCall, detach } from './core/context.js';
+export type { ErrorKind } from './core/error-shapes.js';
+export { permanent, ResilienceError, ResilienceTimeoutError } from './core/errors.js';
+export type { ResilienceEvent } from './core/events.js';
+export type { Duration } from './core/options.js';
+export type { Next, Policy } from './core/policy.js';
+
+export type { TimeoutOptions } from './timeout/timeout.options.js';
+export { TimeoutPolicy } from './timeout/timeout.policy.js';
+
+export type { RetryOptions } from './retry/retry.options.js';
+export { RetryPolicy } from './retry/retry.policy.js';
+
+export type { CircuitState } from './circuit-breaker/breaker.js';
+export type { CircuitBreakerOptions } from './circuit-breaker/circuit-breaker.options.js';
+export { CircuitBreakerPolicy } from './circuit-breaker/circuit-breaker.policy.js';
+export { CircuitOpenError } from './circuit-breaker/circuit-open.error.js';
+
+export { BulkheadFullError } from './bulkhead/bulkhead-full.error.js';
+export type { BulkheadOptions } from './bulkhead/bulkhead.options.js';
+export { BulkheadPolicy } from './bulkhead/bulkhead.policy.js';
+
+export type { DegradationHandler, FallbackOptions } from './fallback/fallback.options.js';
+export { FallbackPolicy } from './fallback/fallback.policy.js';
+
+export type {
+  ClaimResult,
+  IdempotencyClaim,
+  IdempotencyStore,
+} from './idempotency/idempotency-store.js';
+export { IdempotencyError } from './idempotency/idempotency.error.js';
+export type { IdempotentOptions } from './idempotency/idempotency.options.js';
+export { MemoryIdempotencyStore } from './idempotency/memory-idempotency.store.js';

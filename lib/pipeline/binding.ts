@@ -1,0 +1,25 @@
+import { Host, standaloneHost } from '../core/host.js';
+import { checkModuleOptions } from './module-options.js';
+import { Runtime } from './runtime.js';
+
+/** The injection token of an application's `Binding`, and the property that it is put in. */
+export const BINDING = Symbol.for('nestjs-ballast.binding');
+
+/** How an instance finds the application that it belongs to. */
+export interface Binding {
+  /** Absent while `forRootAsync` is still loading its options. */
+  readonly runtime: Runtime | undefined;
+  readonly whenConfigured: () => Promise<void>;
+}
+
+const ownRuntimes = new WeakMap<object, Runtime>();
+
+/** For an instance outside any application: inline options only, and state of its own. */
+export function ownRuntime(instance: object): Runtime {
+  let runtime = ownRuntimes.get(instance);
+  if (!runtime) {
+    runtime = new Runtime(checkModuleOptions(), new Host(standaloneHost.log));
+    ownRuntimes.set(instance, runtime);
+  }
+  return runtime;
+}

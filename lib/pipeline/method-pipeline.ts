@@ -1,0 +1,66 @@
+import { ResilienceConfigError } from '../core/errors.js';
+import { classDeclaration, type MethodDeclaration } from './declaration.js';
+import { fallbackLink } from './fallback-link.js';
+import { idempotentLink } from './idempotent-link.js';
+import type { Method, Surroundings } from './method.js';
+import { Pipeline } from './pipeline.js';
+
+function checkSignature({ label, traits }: Method, own: MethodDeclaration): void {
+  const { returns, transport } = traits;
+  if (!own.wrapper) {
+    const problem = 'it does nothing alone. Add @Timeout, or another policy, to the method.';
+    throw new ResilienceConfigError(`@Signal on ${label}`, problem);
+  }
+  if (typeof returns === 'object' && !transport) {
+    throw new ResilienceConfigError(
+      label,
+      `it is declared to return ${returns.synchronous}, but a decorated method returns a promise. ` +
+        'Make it async and declare a Promise, or return an Observable.',
+    );
+  }
+  if (returns === 'observable' && own.stages.retry?.retryOnResult) {
+    throw new ResilienceConfigError(
+      `@Retry on ${label}`,
+      'option "retryOnResult" cannot apply, as an Observable is not retried after its first ' +
+        'value. Throw in the stream for a bad value, or return a promise.',
+    );
+  }
+}
+
+/** The pipeline of a decorated method, from its own decorators and its controller's. */
+export function methodPipeline(
+  method: Method,
+  own: MethodDeclaration,
+  surroundings: Surroundings,
+): Pipeline {
+  const { label, type, traits } = method;
+  const { host } = surroundings;
+  checkSignature(method, own);
+  if (traits.isScheduledOnce) {
+    host.log.warnOnce(
+      `${label} carries the @Timeout of @nestjs/schedule, which runs it once after a delay. ` +
+        'To limit how long it may take, import Timeout from nestjs-ballast.',
+    );
+  }
+
+  const inherited = traits.transport && classDeclaration(type);
+  const ownOrInherited = <Key extends 'fallbacks' | 'degrades'>(key: Key): MethodDeclaration[Key] =>
+    (own[key].length > 0 || !inherited ? own : inherited)[key] as MethodDeclaration[Key];
+  const alternatives = {
+    fallbacks: ownOrInherited('fallbacks'),
+    degrades: ownOrInherited('degrades'),
+  };
+  const idempotentOptions = own.idempotent ?? inherited?.idempotent;
+  const idempotent = idempotentOptions && idempotentLink(idempotentOptions, method, surroundings);
+  const rollsBack = idempotent?.describes[0]?.settings.transactional === true;
+
+  return new Pipeline(
+    host,
+    { label, own, inherited, unsafeWrite: rollsBack ? undefined : traits.write },
+    traits.transport !== undefined,
+    {
+      fallback: fallbackLink(alternatives, method, surroundings),
+      idempotent,
+    },
+  );
+}

@@ -1,0 +1,61 @@
+import { RequestMethod } from '@nestjs/common';
+import { METHOD_METADATA, PATH_METADATA } from '@nestjs/common/constants.js';
+import type { AnyFunction } from '../core/types.js';
+
+/** What Nest's own decorators and the compiler say about a method. */
+export interface MethodTraits {
+  /** The kind of handler that it is, if it is one. */
+  readonly transport: 'http' | 'graphql' | 'rpc' | 'ws' | undefined;
+  /** Names it, if it is a handler that is not safe to repeat by convention. */
+  readonly write: string | undefined;
+  readonly returns: 'observable' | 'promise-or-unknown' | { readonly synchronous: string };
+  readonly isScheduledOnce: boolean;
+}
+
+// Spelt out, as the packages that define these keys are not dependencies.
+const RESOLVER_TYPE = 'graphql:resolver_type';
+const TRANSPORT_KEYS = [
+  ['graphql', RESOLVER_TYPE],
+  ['graphql', 'graphql:resolve_property'],
+  ['graphql', 'graphql:resolve_reference'],
+  ['rpc', 'microservices:pattern'],
+  ['ws', 'websockets:message_mapping'],
+] as const;
+const SCHEDULE_TIMEOUT = 'SCHEDULE_TIMEOUT_OPTIONS';
+
+const WRITES = new Map<unknown, string>([
+  [RequestMethod.POST, 'POST route'],
+  [RequestMethod.PATCH, 'PATCH route'],
+  [RequestMethod.ALL, 'route that takes POST'],
+  ['Mutation', 'GraphQL mutation'],
+]);
+
+export function transportOf(method: unknown): MethodTraits['transport'] {
+  if (typeof method !== 'function') return undefined;
+  const has = (key: string): boolean => Reflect.hasMetadata(key, method);
+  if (has(PATH_METADATA) && has(METHOD_METADATA)) return 'http';
+  return TRANSPORT_KEYS.find(([, key]) => has(key))?.[0];
+}
+
+export function declaredReturn(holder: object, key: string | symbol): MethodTraits['returns'] {
+  const type: unknown = Reflect.getMetadata('design:returntype', holder, key);
+  // Interfaces and unions compile to Object, and classes imported as types to Function.
+  if (typeof type !== 'function' || ['Object', 'Function'].includes(type.name)) {
+    return 'promise-or-unknown';
+  }
+  const prototype = Object(type.prototype) as object;
+  if ('subscribe' in prototype && 'pipe' in prototype) return 'observable';
+  return 'then' in prototype ? 'promise-or-unknown' : { synchronous: type.name };
+}
+
+export function traitsOf(holder: object, key: string | symbol): MethodTraits {
+  const method = Reflect.get(holder, key) as AnyFunction;
+  return {
+    transport: transportOf(method),
+    write:
+      WRITES.get(Reflect.getMetadata(METHOD_METADATA, method)) ??
+      WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)),
+    returns: declaredReturn(holder, key),
+    isScheduledOnce: Reflect.hasMetadata(SCHEDULE_TIMEOUT, method),
+  };
+}

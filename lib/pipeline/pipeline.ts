@@ -1,0 +1,88 @@
+import type { Site } from '../core/call.js';
+import { ResilienceConfigError } from '../core/errors.js';
+import type { Host } from '../core/host.js';
+import { chain, type Next, type Policy } from '../core/policy.js';
+import { runWork } from '../core/run-work.js';
+import { MethodStats } from '../core/stats.js';
+import { TimeoutPolicy } from '../timeout/timeout.policy.js';
+import { measure } from './measure.js';
+import type { ResolvedStages, StageRequest } from './resolve-stages.js';
+import type { SharedStates } from './shared-states.js';
+
+/** One link of a pipeline, for people to read. Durations are in milliseconds. */
+export interface LinkDescription {
+  readonly kind: string;
+  readonly name: string;
+  readonly settings: Readonly<Record<string, unknown>>;
+}
+
+export interface Link {
+  readonly policy: Policy;
+  readonly describes: readonly LinkDescription[];
+}
+
+/** The links that come from decorators alone. They hold state, and no update changes them. */
+export interface FixedLinks {
+  readonly fallback?: Link;
+  readonly idempotent?: Link;
+}
+
+/** The chain of one method or preset. */
+export class Pipeline implements Site {
+  readonly label: string;
+  readonly stats = new MethodStats();
+  needsContext = true;
+  run: Next = runWork;
+  description: LinkDescription[] = [];
+
+  constructor(
+    readonly host: Host,
+    readonly request: StageRequest,
+    readonly isHandler = false,
+    private readonly fixed: FixedLinks = {},
+  ) {
+    this.label = request.label;
+  }
+
+  /** Throws if `assemble` would. */
+  static check({ stages }: ResolvedStages): void {
+    const timeout = stages.find(({ key }) => key === 'timeout');
+    if (timeout && !timeout.settings.attempt && !timeout.settings.total) {
+      const problem = `it needs a duration, as in '2s' or { attempt: '2s', total: '10s' }.`;
+      throw new ResilienceConfigError(timeout.where, problem);
+    }
+  }
+
+  /** This is the pipeline's order. Calls in flight finish on the chain they began on. */
+  assemble({ stages, policies }: ResolvedStages, states: SharedStates): void {
+    const timeouts = stages.find(({ key }) => key === 'timeout')?.settings ?? {};
+    const stateful = stages.map((stage) => {
+      const policy = states.policyFor(stage);
+      const { key: kind, name, settings } = stage;
+      return policy && { policy, describes: [{ kind, name, settings }] };
+    });
+    const links = [
+      this.fixed.fallback,
+      this.timeoutLink('total', timeouts.total),
+      this.fixed.idempotent,
+      ...stateful,
+      this.timeoutLink('attempt', timeouts.attempt),
+      ...policies.map((policy) => ({
+        policy,
+        describes: [{ kind: 'custom', name: policy.constructor.name, settings: {} }],
+      })),
+    ].filter((link) => link !== undefined);
+
+    this.description = links.flatMap(({ describes }) => describes);
+    this.needsContext = this.description.some(({ kind }) => kind !== 'circuitBreaker');
+    this.run = measure(this.stats, chain(links.map(({ policy }) => policy)));
+  }
+
+  private timeoutLink(kind: 'attempt' | 'total', limit: unknown): Link | undefined {
+    if (limit === undefined) return undefined;
+    const name = this.label;
+    const policy = new TimeoutPolicy(limit as number, { name });
+    policy.kind = kind;
+    return { policy, describes: [{ kind: `${kind}Timeout`, name, settings: { limit } }] };
+  }
+}

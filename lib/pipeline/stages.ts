@@ -1,0 +1,101 @@
+import { BulkheadPolicy } from '../bulkhead/bulkhead.policy.js';
+import { type BulkheadOptions, bulkheadSchema } from '../bulkhead/bulkhead.options.js';
+import {
+  type CircuitBreakerOptions,
+  circuitBreakerProblem,
+  circuitBreakerSchema,
+} from '../circuit-breaker/circuit-breaker.options.js';
+import { CircuitBreakerPolicy } from '../circuit-breaker/circuit-breaker.policy.js';
+import { type Duration, type Numeric, type Schema, toNumber } from '../core/options.js';
+import type { Policy } from '../core/policy.js';
+import type { StatefulPolicy } from '../core/stateful.policy.js';
+import { isObject, type UserValue } from '../core/types.js';
+import { type RetryOptions, retrySchema } from '../retry/retry.options.js';
+import { RetryPolicy } from '../retry/retry.policy.js';
+import { type TimeoutOptions, timeoutSchema } from '../timeout/timeout.options.js';
+
+type Unnamed<Options> = Omit<Options, 'name'>;
+
+/** Settings for each stage of the pipeline. `true` turns a stage on with its defaults. */
+export interface Stages {
+  /** A bare duration is per attempt. */
+  timeout?: Duration | TimeoutOptions | boolean;
+  /** A bare number is `attempts`. */
+  retry?: Numeric | Unnamed<RetryOptions> | boolean;
+  circuitBreaker?: Unnamed<CircuitBreakerOptions> | boolean;
+  /** A bare number is `maxConcurrent`. */
+  bulkhead?: Numeric | Unnamed<BulkheadOptions> | boolean;
+}
+
+/** The stages that protect one dependency. */
+export interface Preset extends Stages {
+  /** Your own policies. They run in each attempt, inside its timeout. Default: none. */
+  policies?: readonly Policy[];
+}
+
+export type StageKey = keyof Stages;
+export type StageOptions = Readonly<Record<string, unknown>>;
+
+export interface Stage {
+  readonly decorator: string;
+  readonly schema: Schema<StageOptions>;
+  readonly problemWith?: (settings: UserValue) => string | undefined;
+  /** The option that a bare number stands for. */
+  readonly shorthand?: string;
+  /** Whether it may run the method more than once for one call. */
+  readonly repeats?: boolean;
+  readonly state?: {
+    /** Whether an option describes the shared state, rather than one method's use of it. */
+    readonly describedBy: (option: string) => boolean;
+    readonly createPolicy: (options: UserValue) => StatefulPolicy<UserValue, UserValue>;
+  };
+}
+
+const isBudgetOption = (option: string): boolean =>
+  option === 'budget' || option === 'maxPartitions';
+const isStateOption = (option: string): boolean =>
+  !['name', 'partitionBy', 'recordIf'].includes(option);
+
+/** Outermost first. The timeout stands for two links: the total before these, the attempt after. */
+export const STAGES: Record<StageKey, Stage> = {
+  retry: {
+    decorator: 'Retry',
+    schema: retrySchema,
+    shorthand: 'attempts',
+    repeats: true,
+    state: {
+      describedBy: isBudgetOption,
+      createPolicy: (options: RetryOptions) => new RetryPolicy(options),
+    },
+  },
+  circuitBreaker: {
+    decorator: 'CircuitBreaker',
+    schema: circuitBreakerSchema,
+    problemWith: circuitBreakerProblem,
+    state: {
+      describedBy: isStateOption,
+      createPolicy: (options: CircuitBreakerOptions) => new CircuitBreakerPolicy(options),
+    },
+  },
+  bulkhead: {
+    decorator: 'Bulkhead',
+    schema: bulkheadSchema,
+    shorthand: 'maxConcurrent',
+    state: {
+      describedBy: isStateOption,
+      createPolicy: (options: BulkheadOptions) => new BulkheadPolicy(options),
+    },
+  },
+  timeout: { decorator: 'Timeout', schema: timeoutSchema, shorthand: 'attempt' },
+};
+
+export const STAGE_KEYS = Object.keys(STAGES) as StageKey[];
+
+/** Spells a stage's short forms out. What is none of them is left for the schema to refuse. */
+export function expand(key: StageKey, input: unknown): unknown {
+  const { shorthand, state } = STAGES[key];
+  if (input === undefined || input === true) return {};
+  if (isObject(input)) return input;
+  if (state && typeof input === 'string' && Number.isNaN(toNumber(input))) return { name: input };
+  return shorthand ? { [shorthand]: input } : input;
+}

@@ -1,0 +1,86 @@
+import {
+  ConfigurableModuleBuilder,
+  type DynamicModule,
+  Global,
+  Inject,
+  Module,
+  type NestModule,
+  type OnApplicationShutdown,
+  type OnModuleInit,
+} from '@nestjs/common';
+import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { Application } from './application/application.js';
+import { RUNTIME } from './application/tokens.js';
+import { BINDING } from './pipeline/binding.js';
+import type { ResilienceModuleOptions } from './pipeline/module-options.js';
+import type { Runtime } from './pipeline/runtime.js';
+import { ResilienceService } from './resilience.service.js';
+import { installHttp } from './transports/http/install-http.js';
+
+const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
+  new ConfigurableModuleBuilder<ResilienceModuleOptions>()
+    .setClassMethodName('forRoot')
+    .setFactoryMethodName('createResilienceOptions')
+    .build();
+
+/** Options that are at hand from the start, and so apply even to calls made by other factories. */
+const READY_OPTIONS = Symbol('ready options');
+
+/** Import it once, in the root module. It is global. */
+@Global()
+@Module({
+  providers: [
+    {
+      provide: BINDING,
+      inject: [ModulesContainer, { token: READY_OPTIONS, optional: true }],
+      useFactory: (modules: ModulesContainer, options?: ResilienceModuleOptions): Application => {
+        const application = new Application(modules);
+        if (options) application.configure(options);
+        return application;
+      },
+    },
+    {
+      provide: RUNTIME,
+      inject: [BINDING, { token: MODULE_OPTIONS_TOKEN, optional: true }],
+      useFactory: (application: Application, options: ResilienceModuleOptions = {}): Runtime =>
+        application.configure(options),
+    },
+    ResilienceService,
+  ],
+  exports: [BINDING, RUNTIME, ResilienceService],
+})
+export class ResilienceModule
+  extends ConfigurableModuleClass
+  implements NestModule, OnModuleInit, OnApplicationShutdown
+{
+  /** @internal */
+  constructor(
+    @Inject(BINDING) private readonly application: Application,
+    @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+  ) {
+    super();
+  }
+
+  static forRoot(options: ResilienceModuleOptions = {}): DynamicModule {
+    const module = super.forRoot(options);
+    const ready = { provide: READY_OPTIONS, useValue: options };
+    return { ...module, providers: [...(module.providers ?? []), ready] };
+  }
+
+  /** @internal Any later hook would come after the routes. */
+  configure(): void {
+    installHttp(this.adapterHost.httpAdapter);
+  }
+
+  /** @internal */
+  async onModuleInit(): Promise<void> {
+    await this.application.boot(this.runtime);
+  }
+
+  /** @internal */
+  onApplicationShutdown(): void {
+    this.runtime.host.endWaits();
+    this.runtime.states.dispose();
+  }
+}

@@ -1,0 +1,76 @@
+import type { ServerResponse } from 'node:http';
+import type { ExecutionContext, Type } from '@nestjs/common';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { now } from '../../core/clock.js';
+import type { Inbound } from '../../core/inbound.js';
+import { Scope } from '../../core/scope.js';
+import type { AnyFunction } from '../../core/types.js';
+import { type HttpRequest, payloadOf } from './request-payload.js';
+import { ResponseNotes } from './response-notes.js';
+import { clientDeadline, watchClient } from './watch-client.js';
+
+/** One HTTP request. Until a decorated method is called, it costs only its allocation. */
+export class HttpInbound implements Inbound {
+  readonly scope = new Scope(undefined);
+  private entered = false;
+  private answered = false;
+  private responseNotes: ResponseNotes | undefined;
+
+  constructor(
+    readonly request: HttpRequest,
+    /** Express's response or Fastify's reply. */
+    readonly reply: unknown,
+    readonly response: ServerResponse,
+  ) {
+    this.scope.inbound = this;
+    this.scope.ownDeadline = clientDeadline(request);
+  }
+
+  get target(): string {
+    const { method = '', originalUrl, url = '' } = this.request;
+    return `${method} ${originalUrl ?? url}`;
+  }
+
+  private get notes(): ResponseNotes {
+    return (this.responseNotes ??= new ResponseNotes(this.response));
+  }
+
+  header(name: string): string | undefined {
+    const value = this.request.headers[name];
+    return Array.isArray(value) ? value.join(', ') : value;
+  }
+
+  payload(): unknown {
+    return payloadOf(this.request);
+  }
+
+  executionContext(controller: Type, handler: AnyFunction): ExecutionContext {
+    const { request, reply } = this;
+    return new ExecutionContextHost(
+      [request, reply, Reflect.get(request, 'next')],
+      controller,
+      handler,
+    );
+  }
+
+  enter(isHandler: boolean): boolean {
+    if (!this.entered) {
+      this.entered = true;
+      watchClient(this.scope, this.request, this.response);
+    }
+    if (!isHandler || this.answered) return false;
+    return (this.answered = true);
+  }
+
+  noteDegraded(label: string): void {
+    this.notes.degraded(label);
+  }
+
+  noteRetriesSpent(): void {
+    this.notes.retriesSpent = true;
+  }
+
+  noteRetryAfter(status: number, ms: number): void {
+    this.notes.retryAfter = { status, at: now() + ms };
+  }
+}
