@@ -12,7 +12,10 @@ export { Degrade, Fallback } from './decorators/fallback.decorators.js';
 export {
   Bulkhead,
   CircuitBreaker,
+  Hedge,
   Idempotent,
+  OutboundRateLimit,
+  Priority,
   Resilience,
   Retry,
   Signal,
@@ -39,6 +42,13 @@ export type { CircuitState } from './circuit-breaker/breaker.js';
 export type { CircuitBreakerOptions } from './circuit-breaker/circuit-breaker.options.js';
 export { CircuitBreakerPolicy } from './circuit-breaker/circuit-breaker.policy.js';
 export { CircuitOpenError } from './circuit-breaker/circuit-open.error.js';
+
+export type { HedgeOptions } from './hedge/hedge.options.js';
+export { HedgePolicy } from './hedge/hedge.policy.js';
+
+export type { OutboundRateLimitOptions } from './rate-limit/rate-limit.options.js';
+export { OutboundRateLimitPolicy } from './rate-limit/rate-limit.policy.js';
+export { RateLimitedError } from './rate-limit/rate-limited.error.js';
 
 export { BulkheadFullError } from './bulkhead/bulkhead-full.error.js';
 export type { BulkheadOptions } from './bulkhead/bulkhead.options.js';

@@ -5,7 +5,7 @@ import { parse } from '../core/options.js';
 import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
-import { waitFor } from '../core/wait.js';
+import { queueUp } from '../core/wait.js';
 import { BulkheadFullError } from './bulkhead-full.error.js';
 import { type BulkheadOptions, bulkheadSchema, type BulkheadSettings } from './bulkhead.options.js';
 import { type Permit, Slots } from './slots.js';
@@ -21,32 +21,10 @@ export class BulkheadPolicy extends StatefulPolicy<BulkheadSettings, Slots> {
     const lender = held?.released ? undefined : held;
     const permit = slots.tryAcquire(lender);
     if (permit) return run(permit, call, next);
-    return queue(slots, call, lender).then((granted) =>
-      granted ? run(granted, call, next) : refuse(slots, call),
-    );
+    return queueUp<Permit>(call, slots.settings.queueTimeout, (admit) =>
+      slots.enqueue(admit, call.invocation.priority, lender),
+    ).then((granted) => (granted ? run(granted, call, next) : refuse(slots, call)));
   }
-}
-
-function queue(slots: Slots, call: Call, lender?: Permit): Promise<Permit | undefined> {
-  const { site, priority } = call.invocation;
-  return waitFor<Permit | undefined>(call, (resolve) => {
-    const giveUp = (): void => {
-      resolve(undefined);
-    };
-    const leave = site.host.stopped ? undefined : slots.enqueue(resolve, priority, lender);
-    if (!leave) {
-      giveUp();
-      return undefined;
-    }
-    const { queueTimeout } = slots.settings;
-    const timer = queueTimeout === undefined ? undefined : setTimeout(giveUp, queueTimeout);
-    const stopListening = site.host.stop.add(giveUp);
-    return () => {
-      leave();
-      clearTimeout(timer);
-      stopListening();
-    };
-  });
 }
 
 function run(permit: Permit, call: Call, next: Next): Promise<unknown> {

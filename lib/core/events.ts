@@ -20,6 +20,9 @@ export type CallEvent = Named &
       }
     | { readonly type: 'retry-withheld'; readonly reason: WithheldReason; readonly error: unknown }
     | { readonly type: 'retry-exhausted'; readonly attempts: number; readonly error: unknown }
+    | { readonly type: 'hedge'; readonly hedge: number }
+    | { readonly type: 'hedge-withheld' }
+    | { readonly type: 'rate-limited' }
     | { readonly type: 'circuit-rejected' }
     | { readonly type: 'bulkhead-rejected' }
     | { readonly type: 'bulkhead-reclaimed' }

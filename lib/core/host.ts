@@ -31,6 +31,8 @@ export class Host {
   /** Told when the application shuts down, so that waits end early. */
   readonly stop = this.listeners<undefined>();
   stopped = false;
+  /** Short names of what the library itself is doing without, for the health check. */
+  readonly impairments = new Set<string>();
   classifier: ClassifierOptions = {};
   random: () => number = () => Math.random();
   private pending = 0;

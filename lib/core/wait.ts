@@ -51,26 +51,51 @@ export function unlessCancelled<T>(call: Call, start: () => T | PromiseLike<T>):
   });
 }
 
+/**
+ * Waits in a queue. `join` returns the function that leaves it, or nothing if there is no room.
+ * Resolves with nothing then, after `limitMs`, and when the application shuts down.
+ */
+export function queueUp<T>(
+  call: Call,
+  limitMs: number | undefined,
+  join: (admit: (value: T | undefined) => void) => Cleanup | undefined,
+): Promise<T | undefined> {
+  const { host } = call.invocation.site;
+  return waitFor<T | undefined>(call, (resolve) => {
+    const leave = host.stopped ? undefined : join(resolve);
+    if (!leave) {
+      resolve(undefined);
+      return undefined;
+    }
+    const timer = limitMs === undefined ? undefined : setTimeout(resolve, limitMs, undefined);
+    const stopListening = host.stop.add(resolve);
+    return () => {
+      leave();
+      clearTimeout(timer);
+      stopListening();
+    };
+  });
+}
+
 /** Resolves with true after `ms`, or with false once `interrupt` or a shutdown cuts it short. */
-export function sleep(
+export async function sleep(
   call: Call,
   ms: number,
   interrupt?: (wake: () => void) => Cleanup | undefined,
 ): Promise<boolean> {
-  const { host } = call.invocation.site;
-  return waitFor<boolean>(call, (resolve) => {
-    if (host.stopped || ms <= 0) {
-      resolve(!host.stopped);
+  const slept = await queueUp<boolean>(call, undefined, (finish) => {
+    if (ms <= 0) {
+      finish(true);
       return undefined;
     }
-    const wake = (): void => {
-      resolve(false);
-    };
-    const timer = setTimeout(resolve, ms, true);
-    const cleanups = [host.stop.add(wake), interrupt?.(wake)];
+    const timer = setTimeout(finish, ms, true);
+    const stopListening = interrupt?.(() => {
+      finish(false);
+    });
     return () => {
       clearTimeout(timer);
-      for (const cleanup of cleanups) cleanup?.();
+      stopListening?.();
     };
   });
+  return slept ?? false;
 }

@@ -1,12 +1,15 @@
 import * as v from 'valibot';
 import type { BulkheadOptions } from '../bulkhead/bulkhead.options.js';
 import type { CircuitBreakerOptions } from '../circuit-breaker/circuit-breaker.options.js';
+import type { PriorityLevel } from '../core/call.js';
 import { ResilienceConfigError } from '../core/errors.js';
-import { type Duration, name, options, parse } from '../core/options.js';
+import { type Duration, name, oneOf, options, parse } from '../core/options.js';
+import type { HedgeOptions } from '../hedge/hedge.options.js';
 import { type IdempotentOptions, idempotentSchema } from '../idempotency/idempotency.options.js';
 import { methodDeclaration } from '../pipeline/declaration.js';
 import { checkStage } from '../pipeline/module-options.js';
 import { type StageKey, STAGES } from '../pipeline/stages.js';
+import type { OutboundRateLimitOptions } from '../rate-limit/rate-limit.options.js';
 import type { RetryOptions } from '../retry/retry.options.js';
 import type { TimeoutOptions } from '../timeout/timeout.options.js';
 import { createDecorator, type ResilienceDecorator } from './create-decorator.js';
@@ -43,6 +46,26 @@ export function CircuitBreaker(options?: string | CircuitBreakerOptions): Resili
 /** Bounds how many calls run at once. Takes `maxConcurrent`, a bulkhead's name or options. */
 export function Bulkhead(options?: number | string | BulkheadOptions): ResilienceDecorator {
   return stageDecorator('bulkhead', options);
+}
+
+/** Keeps our attempts within a dependency's quota. Takes a limit's name, or options. */
+export function OutboundRateLimit(
+  options?: string | OutboundRateLimitOptions,
+): ResilienceDecorator {
+  return stageDecorator('outboundRateLimit', options);
+}
+
+/** Starts another attempt when one is slow. Takes `delay`, a budget's name or options. */
+export function Hedge(options?: Duration | HedgeOptions): ResilienceDecorator {
+  return stageDecorator('hedge', options);
+}
+
+/** Says which calls a full bulkhead sheds first. Nested calls inherit it. Default: `'normal'`. */
+export function Priority(level: PriorityLevel): ResilienceDecorator {
+  return createDecorator('Priority', (declared, where) => {
+    refuseRepeat(declared.priority, where);
+    declared.priority = parse(oneOf('low', 'normal', 'critical'), level, where);
+  });
 }
 
 /** Runs the method once for each key, and replays its result. Takes a namespace, or options. */

@@ -1,3 +1,4 @@
+import type { PriorityLevel } from '../core/call.js';
 import type { AnyFunction } from '../core/types.js';
 import type {
   DegradeSource,
@@ -21,6 +22,7 @@ export type FallbackSource =
 export interface Declared {
   stages: Partial<Record<StageKey, StageOptions>>;
   preset?: { readonly preset: string; readonly name?: string };
+  priority?: PriorityLevel;
   idempotent?: IdempotentOptions;
   /** Top to bottom. */
   fallbacks: (FallbackSettings & { readonly source: FallbackSource })[];

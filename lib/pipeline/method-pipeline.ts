@@ -56,7 +56,13 @@ export function methodPipeline(
 
   return new Pipeline(
     host,
-    { label, own, inherited, unsafeWrite: rollsBack ? undefined : traits.write },
+    {
+      label,
+      own,
+      inherited,
+      unsafeWrite: rollsBack ? undefined : traits.write,
+      hasIdempotent: idempotent !== undefined,
+    },
     traits.transport !== undefined,
     {
       fallback: fallbackLink(alternatives, method, surroundings),

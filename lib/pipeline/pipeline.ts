@@ -1,5 +1,4 @@
-import type { Site } from '../core/call.js';
-import { ResilienceConfigError } from '../core/errors.js';
+import type { PriorityLevel, Site } from '../core/call.js';
 import type { Host } from '../core/host.js';
 import { chain, type Next, type Policy } from '../core/policy.js';
 import { runWork } from '../core/run-work.js';
@@ -31,9 +30,11 @@ export interface FixedLinks {
 export class Pipeline implements Site {
   readonly label: string;
   readonly stats = new MethodStats();
+  readonly priority: PriorityLevel | undefined;
   needsContext = true;
   run: Next = runWork;
   description: LinkDescription[] = [];
+  private readonly timeouts: Partial<Record<'attempt' | 'total', TimeoutPolicy>> = {};
 
   constructor(
     readonly host: Host,
@@ -42,15 +43,7 @@ export class Pipeline implements Site {
     private readonly fixed: FixedLinks = {},
   ) {
     this.label = request.label;
-  }
-
-  /** Throws if `assemble` would. */
-  static check({ stages }: ResolvedStages): void {
-    const timeout = stages.find(({ key }) => key === 'timeout');
-    if (timeout && !timeout.settings.attempt && !timeout.settings.total) {
-      const problem = `it needs a duration, as in '2s' or { attempt: '2s', total: '10s' }.`;
-      throw new ResilienceConfigError(timeout.where, problem);
-    }
+    this.priority = request.own.priority ?? request.inherited?.priority;
   }
 
   /** This is the pipeline's order. Calls in flight finish on the chain they began on. */
@@ -74,15 +67,23 @@ export class Pipeline implements Site {
     ].filter((link) => link !== undefined);
 
     this.description = links.flatMap(({ describes }) => describes);
-    this.needsContext = this.description.some(({ kind }) => kind !== 'circuitBreaker');
+    this.needsContext =
+      this.priority !== undefined || this.description.some(({ kind }) => kind !== 'circuitBreaker');
     this.run = measure(this.stats, chain(links.map(({ policy }) => policy)));
   }
 
   private timeoutLink(kind: 'attempt' | 'total', limit: unknown): Link | undefined {
     if (limit === undefined) return undefined;
     const name = this.label;
-    const policy = new TimeoutPolicy(limit as number, { name });
+    const policy = (this.timeouts[kind] ??= new TimeoutPolicy(limit as number, { name }));
     policy.kind = kind;
-    return { policy, describes: [{ kind: `${kind}Timeout`, name, settings: { limit } }] };
+    policy.configure(limit);
+    const settings = {
+      limit,
+      get currentMs(): number {
+        return policy.limitMs;
+      },
+    };
+    return { policy, describes: [{ kind: `${kind}Timeout`, name, settings }] };
   }
 }

@@ -1,6 +1,7 @@
+import * as v from 'valibot';
 import { canonical } from '../core/digest.js';
 import { ResilienceConfigError } from '../core/errors.js';
-import { parse } from '../core/options.js';
+import { flag, parse } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
 import type { Declared } from './declaration.js';
 import { merge } from './merge.js';
@@ -10,11 +11,12 @@ import { STAGE_KEYS, type StageKey, type StageOptions, STAGES } from './stages.j
 /** A method or a preset, as far as its stages go. */
 export interface StageRequest {
   readonly label: string;
-  readonly own: Pick<Declared, 'stages' | 'preset'>;
+  readonly own: Pick<Declared, 'stages' | 'preset' | 'priority'>;
   /** What its controller class declares. */
-  readonly inherited?: Pick<Declared, 'stages' | 'preset'>;
+  readonly inherited?: Pick<Declared, 'stages' | 'preset' | 'priority'>;
   /** Names it, if running it twice is not known to be safe. */
   readonly unsafeWrite?: string;
+  readonly hasIdempotent?: boolean;
 }
 
 export interface ResolvedStage {
@@ -86,23 +88,31 @@ export function resolveStages(request: StageRequest, configuration: Configuratio
   for (const key of STAGE_KEYS) {
     const stage = resolveStage(key, request, preset, configuration.defaults);
     if (!stage) continue;
-    const { repeats, decorator } = STAGES[key];
-    const { label, unsafeWrite } = request;
-    if (!repeats || !unsafeWrite || isMarkedIdempotent(stage)) {
-      resolved.stages.push(stage);
-      continue;
-    }
-    const advice =
-      `running a ${unsafeWrite} twice may repeat its writes. If that is safe, ` +
-      `write @${decorator}({ idempotent: true }); or move @${decorator} to the call that may fail.`;
-    if (request.own.stages[key]) throw new ResilienceConfigError(stage.where, advice);
-    resolved.warnings.push(`${label} is left without the ${key} of its class or preset: ${advice}`);
+    const objection = objectionTo(stage, request);
+    if (!objection) resolved.stages.push(stage);
+    else if (request.own.stages[key]) throw new ResilienceConfigError(stage.where, objection);
+    else
+      resolved.warnings.push(
+        `${request.label} is left without the ${key} of its class or preset: ${objection}`,
+      );
   }
   return resolved;
 }
 
-function isMarkedIdempotent({ options }: ResolvedStage): boolean {
-  return String(options.idempotent).trim().toLowerCase() === 'true';
+function objectionTo(
+  { key, options }: ResolvedStage,
+  { unsafeWrite, hasIdempotent }: StageRequest,
+): string | undefined {
+  const { repeats, decorator } = STAGES[key];
+  if (key === 'hedge' && hasIdempotent) {
+    return '@Hedge runs the method twice at once, which @Idempotent is there to prevent.';
+  }
+  if (!repeats || !unsafeWrite || v.safeParse(flag, options.idempotent).output === true)
+    return undefined;
+  return (
+    `running a ${unsafeWrite} twice may repeat its writes. If that is safe, ` +
+    `write @${decorator}({ idempotent: true }); or move @${decorator} to the call that may fail.`
+  );
 }
 
 function stateOptions(key: StageKey, options: StageOptions): StageOptions {

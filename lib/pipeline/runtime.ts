@@ -139,7 +139,6 @@ export class Runtime implements Surroundings {
     }));
     const stages = plans.flatMap(({ resolved }) => resolved.stages);
     agreeOnNames(stages);
-    for (const { resolved } of plans) Pipeline.check(resolved);
 
     this.configuration = configuration;
     this.pipelines = pipelines;

@@ -6,13 +6,21 @@ import {
   circuitBreakerSchema,
 } from '../circuit-breaker/circuit-breaker.options.js';
 import { CircuitBreakerPolicy } from '../circuit-breaker/circuit-breaker.policy.js';
-import { type Duration, type Numeric, type Schema, toNumber } from '../core/options.js';
+import { type Duration, type Numeric, type Schema, toMilliseconds } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
 import type { StatefulPolicy } from '../core/stateful.policy.js';
 import { isObject, type UserValue } from '../core/types.js';
+import { type HedgeOptions, hedgeProblem, hedgeSchema } from '../hedge/hedge.options.js';
+import { HedgePolicy } from '../hedge/hedge.policy.js';
+import {
+  type OutboundRateLimitOptions,
+  rateLimitProblem,
+  rateLimitSchema,
+} from '../rate-limit/rate-limit.options.js';
+import { OutboundRateLimitPolicy } from '../rate-limit/rate-limit.policy.js';
 import { type RetryOptions, retrySchema } from '../retry/retry.options.js';
 import { RetryPolicy } from '../retry/retry.policy.js';
-import { type TimeoutOptions, timeoutSchema } from '../timeout/timeout.options.js';
+import { type TimeoutOptions, timeoutProblem, timeoutSchema } from '../timeout/timeout.options.js';
 
 type Unnamed<Options> = Omit<Options, 'name'>;
 
@@ -22,7 +30,10 @@ export interface Stages {
   timeout?: Duration | TimeoutOptions | boolean;
   /** A bare number is `attempts`. */
   retry?: Numeric | Unnamed<RetryOptions> | boolean;
+  /** A bare duration is `delay`. */
+  hedge?: Duration | Unnamed<HedgeOptions> | boolean;
   circuitBreaker?: Unnamed<CircuitBreakerOptions> | boolean;
+  outboundRateLimit?: Unnamed<OutboundRateLimitOptions> | boolean;
   /** A bare number is `maxConcurrent`. */
   bulkhead?: Numeric | Unnamed<BulkheadOptions> | boolean;
 }
@@ -68,6 +79,17 @@ export const STAGES: Record<StageKey, Stage> = {
       createPolicy: (options: RetryOptions) => new RetryPolicy(options),
     },
   },
+  hedge: {
+    decorator: 'Hedge',
+    schema: hedgeSchema,
+    problemWith: hedgeProblem,
+    shorthand: 'delay',
+    repeats: true,
+    state: {
+      describedBy: isBudgetOption,
+      createPolicy: (options: HedgeOptions) => new HedgePolicy(options),
+    },
+  },
   circuitBreaker: {
     decorator: 'CircuitBreaker',
     schema: circuitBreakerSchema,
@@ -75,6 +97,15 @@ export const STAGES: Record<StageKey, Stage> = {
     state: {
       describedBy: isStateOption,
       createPolicy: (options: CircuitBreakerOptions) => new CircuitBreakerPolicy(options),
+    },
+  },
+  outboundRateLimit: {
+    decorator: 'OutboundRateLimit',
+    schema: rateLimitSchema,
+    problemWith: rateLimitProblem,
+    state: {
+      describedBy: isStateOption,
+      createPolicy: (options: OutboundRateLimitOptions) => new OutboundRateLimitPolicy(options),
     },
   },
   bulkhead: {
@@ -86,7 +117,12 @@ export const STAGES: Record<StageKey, Stage> = {
       createPolicy: (options: BulkheadOptions) => new BulkheadPolicy(options),
     },
   },
-  timeout: { decorator: 'Timeout', schema: timeoutSchema, shorthand: 'attempt' },
+  timeout: {
+    decorator: 'Timeout',
+    schema: timeoutSchema,
+    problemWith: timeoutProblem,
+    shorthand: 'attempt',
+  },
 };
 
 export const STAGE_KEYS = Object.keys(STAGES) as StageKey[];
@@ -96,6 +132,8 @@ export function expand(key: StageKey, input: unknown): unknown {
   const { shorthand, state } = STAGES[key];
   if (input === undefined || input === true) return {};
   if (isObject(input)) return input;
-  if (state && typeof input === 'string' && Number.isNaN(toNumber(input))) return { name: input };
+  // Text that reads as a number or a duration is a value, or a slip: never a name.
+  const isName = typeof input === 'string' && Number.isNaN(toMilliseconds(input));
+  if (state && isName) return { name: input };
   return shorthand ? { [shorthand]: input } : input;
 }

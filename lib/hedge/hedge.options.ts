@@ -1,0 +1,53 @@
+import * as v from 'valibot';
+import { boundsProblem, percentile } from '../core/learnt-duration.js';
+import {
+  type Duration,
+  duration,
+  either,
+  flag,
+  type Numeric,
+  options,
+  wholeNumber,
+} from '../core/options.js';
+import { sharingEntries, type SharingOptions } from '../core/partitions.js';
+import { isObject } from '../core/types.js';
+import { type BudgetOptions, budgetSchema } from '../retry/retry-budget.js';
+
+export interface HedgeOptions extends SharingOptions {
+  /**
+   * How long an attempt may take before another joins it. As an object, the default, it follows a
+   * `percentile` (95) of recent latency, from `min` (1 ms) to `max` (none). It starts at `max`.
+   */
+  delay?: Duration | { percentile?: Numeric; min?: Duration; max?: Duration };
+  /** How many attempts may join the first. Default: 1. */
+  maxHedges?: Numeric;
+  /** Caps hedges at a share of the calls. Default: 10% plus 10 a second, over 10 s. */
+  budget?: BudgetOptions | false;
+  /** States that a POST or PATCH route, or a mutation, is safe to run twice. Default: false. */
+  idempotent?: boolean;
+}
+
+export const hedgeSchema = options({
+  ...sharingEntries,
+  delay: v.optional(
+    either(
+      isObject,
+      options({
+        percentile: v.optional(percentile, 95),
+        min: v.optional(duration, 1),
+        max: v.optional(duration),
+      }),
+      duration,
+    ),
+    {},
+  ),
+  maxHedges: v.optional(wholeNumber(1, 10), 1),
+  budget: budgetSchema,
+  idempotent: v.optional(flag, false),
+});
+
+export type HedgeSettings = v.InferOutput<typeof hedgeSchema>;
+
+export function hedgeProblem({ delay }: HedgeSettings): string | undefined {
+  return boundsProblem('delay', delay);
+}
