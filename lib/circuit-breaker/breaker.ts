@@ -140,9 +140,9 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
   private open(reason: OpenReason): void {
     this.enter('open');
     this.openedAt = now();
-    this.watchClock();
     for (const listener of this.openListeners ?? []) listener();
     this.identity.host.emit({ type: 'circuit-open', ...named(this.identity), reason });
+    this.watchClock();
   }
 
   private enter(phase: CircuitState): void {

@@ -1,6 +1,6 @@
 import { type Call, heldBy } from '../core/call.js';
 import { isIdempotencyError } from '../core/classify.js';
-import { withoutStack } from '../core/errors.js';
+import { isResilienceError, withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
 import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
@@ -68,23 +68,30 @@ export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings,
   /** What a failed attempt says of the dependency, if anything. */
   private judge(breaker: Breaker, attempt: Call, error: unknown): Verdict | undefined {
     const { startedAt, cancellation, invocation } = attempt;
-    if (startedAt === undefined) return undefined;
+    const { host } = invocation.site;
     const slow = slowness(breaker, attempt);
+    const isFailure = (byDefault: boolean): boolean => {
+      const { recordIf } = this.settings;
+      return Boolean(
+        (recordIf && host.ask('recordIf', () => recordIf(error) ?? false)) ?? byDefault,
+      );
+    };
 
     if (cancellation) {
       // An attempt that was left only a sliver of a shared timeout is not to blame.
       const { timeout } = cancellation;
-      if (timeout && invocation.now - startedAt >= timeout.ms / 2) return FAILED | slow;
+      const hung =
+        timeout && startedAt !== undefined && invocation.now - startedAt >= timeout.ms / 2;
+      if (hung && isFailure(true)) return FAILED | slow;
       return slow === SLOW ? SLOW : undefined;
     }
 
-    const { host } = invocation.site;
+    // Our own policies kept it from the dependency, whatever `recordIf` thinks.
+    if (startedAt === undefined && isResilienceError(error)) return undefined;
     const kind = host.classify(error);
     if (kind === 'cancelled' || isIdempotencyError(error)) return undefined;
-    const { recordIf } = this.settings;
-    const chosen = recordIf && host.ask('recordIf', () => Boolean(recordIf(error)));
-    if (chosen ?? kind === 'transient') return FAILED | slow;
-    return kind === 'bug' || kind === 'shed' ? undefined : slow;
+    if (isFailure(kind === 'transient')) return FAILED | slow;
+    return startedAt === undefined || kind === 'bug' || kind === 'shed' ? undefined : slow;
   }
 }
 

@@ -1,8 +1,8 @@
 import * as v from 'valibot';
 import {
   type Duration,
-  duration,
   durationOrZero,
+  longDuration,
   type Numeric,
   options,
   wholeNumber,
@@ -12,7 +12,7 @@ import { sharingEntries, type SharingOptions } from '../core/partitions.js';
 export interface OutboundRateLimitOptions extends SharingOptions {
   /** How many attempts may start in any stretch of `interval`. Required. */
   limit?: Numeric;
-  /** Required. */
+  /** The length of that stretch. Required. */
   interval?: Duration;
   /** How long an attempt may wait for its turn. Default: 0. */
   maxWait?: Duration;
@@ -21,7 +21,7 @@ export interface OutboundRateLimitOptions extends SharingOptions {
 export const rateLimitSchema = options({
   ...sharingEntries,
   limit: v.optional(wholeNumber(1, 1_000_000)),
-  interval: v.optional(duration),
+  interval: v.optional(longDuration),
   maxWait: v.optional(durationOrZero, 0),
 });
 
