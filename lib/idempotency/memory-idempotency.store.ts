@@ -18,6 +18,7 @@ const schema = options({
 
 /** More than one, so that expiry outpaces claims; few, so that no claim pays for a backlog. */
 const EXPIRED_PER_CLAIM = 4;
+const MAX_IDLE_LIFETIMES = 64;
 
 interface Entry {
   readonly key: string;
@@ -47,6 +48,7 @@ export class MemoryIdempotencyStore implements IdempotencyStore {
     this.dropExpired();
     const found = this.find(claim.key);
     const answer = found && answerFor(found, claim);
+    if (answer?.state === 'claimed' && found) this.lease(found, claim);
     if (answer) return Promise.resolve(answer);
 
     const { maxKeys, maxSize } = this.limits;
@@ -108,10 +110,20 @@ export class MemoryIdempotencyStore implements IdempotencyStore {
   private keep(entry: Entry, lifetimeMs: number): void {
     if (entry.place) entry.queue?.remove(entry.place);
     let queue = this.byLifetime.get(lifetimeMs);
-    if (!queue) this.byLifetime.set(lifetimeMs, (queue = new LinkedList()));
+    if (!queue) {
+      this.forgetUnusedLifetimes();
+      this.byLifetime.set(lifetimeMs, (queue = new LinkedList()));
+    }
     entry.expiresAt = now() + lifetimeMs;
     entry.queue = queue;
     entry.place = queue.push(entry);
+  }
+
+  private forgetUnusedLifetimes(): void {
+    if (this.byLifetime.size < MAX_IDLE_LIFETIMES) return;
+    for (const [lifetimeMs, queue] of this.byLifetime) {
+      if (queue.size === 0) this.byLifetime.delete(lifetimeMs);
+    }
   }
 
   private drop(entry: Entry): void {

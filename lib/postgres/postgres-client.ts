@@ -1,0 +1,27 @@
+import type { UserValue } from '../core/types.js';
+
+// Described by shape, so that our types need neither pg nor @types/pg installed.
+
+/** The part of a pg client or pool that runs queries. */
+export interface PostgresClient {
+  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- as in pg
+  query<Row extends object = UserValue>(
+    query: string | { text: string; name?: string; values?: unknown[] },
+    values?: unknown[],
+  ): Promise<{ rows: Row[]; rowCount: number | null; command: string }>;
+}
+
+export interface PooledClient extends PostgresClient {
+  release(destroy?: boolean): void;
+  on(event: 'error', listener: (error: Error) => void): unknown;
+  off(event: 'error', listener: (error: Error) => void): unknown;
+}
+
+/** A pg `Pool`. Ending it is up to you. */
+export interface PostgresPool extends PostgresClient {
+  readonly totalCount: number;
+  readonly ending?: boolean;
+  readonly options?: { readonly max?: number };
+  connect(callback: (error: Error | undefined, client: PooledClient | undefined) => void): void;
+  on(event: 'error', listener: (error: Error) => void): unknown;
+}

@@ -1,0 +1,5 @@
+export type { RedisClient } from './redis-client.js';
+export {
+  RedisIdempotencyStore,
+  type RedisIdempotencyStoreOptions,
+} from './redis-idempotency.store.js';

@@ -1,0 +1,5 @@
+export {
+  type ContractCase,
+  idempotencyStoreContract,
+  type StoreContractOptions,
+} from './store-contract.js';

@@ -1,0 +1,43 @@
+import * as v from 'valibot';
+import { callback, flag, options, parse } from '../core/options.js';
+import type { IdempotencyStore } from '../idempotency/idempotency-store.js';
+import { claimRules } from './claim-rules.js';
+import { expiryRules } from './expiry-rules.js';
+import { transactionRules } from './transaction-rules.js';
+import { Trial } from './trial.js';
+
+export interface StoreContractOptions {
+  /** Whether to check `transact` too. Default: false. */
+  transactional?: boolean;
+}
+
+export interface ContractCase {
+  readonly name: string;
+  /** Rejects if the store breaks the rule. */
+  readonly run: () => Promise<void>;
+}
+
+type CreateStore = () => IdempotencyStore | PromiseLike<IdempotencyStore>;
+
+const schema = options({ transactional: v.optional(flag, false) });
+
+/**
+ * The rules that every store must keep, as cases for any test runner. They run on real timers and
+ * use random keys, so the store need not be empty.
+ *
+ * ```ts
+ * for (const { name, run } of idempotencyStoreContract(() => new MyStore())) it(name, run);
+ * ```
+ */
+export function idempotencyStoreContract(
+  createStore: CreateStore,
+  contractOptions: StoreContractOptions = {},
+): ContractCase[] {
+  const create = parse(callback<CreateStore>(), createStore, 'idempotencyStoreContract');
+  const { transactional } = parse(schema, contractOptions, 'idempotencyStoreContract');
+  const rules = { ...claimRules, ...expiryRules, ...(transactional ? transactionRules : {}) };
+  return Object.entries(rules).map(([name, rule]) => ({
+    name,
+    run: async () => rule(new Trial(await create())),
+  }));
+}

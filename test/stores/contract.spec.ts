@@ -1,0 +1,64 @@
+import { afterAll, beforeAll, describe, it } from '@jest/globals';
+import { MemoryIdempotencyStore } from 'nestjs-ballast';
+import { PostgresIdempotencyStore } from 'nestjs-ballast/postgres';
+import { RedisIdempotencyStore } from 'nestjs-ballast/redis';
+import { idempotencyStoreContract } from 'nestjs-ballast/testing';
+import { DataSource } from 'typeorm';
+import pg from 'pg';
+import { connectPool } from '../support/postgres-pool.js';
+import { describePostgres, type PostgresServer, startPostgres } from '../support/postgres.js';
+import { connectRedis, redisLibraries } from '../support/redis-clients.js';
+import { describeRedis, startRedis, startRedisCluster } from '../support/redis.js';
+
+function keepsTheContract(...args: Parameters<typeof idempotencyStoreContract>) {
+  for (const { name, run } of idempotencyStoreContract(...args)) it(name, run);
+}
+
+describe('MemoryIdempotencyStore', () => {
+  keepsTheContract(() => new MemoryIdempotencyStore());
+});
+
+describeRedis.each([
+  ['one server', startRedis],
+  ['a Cluster', startRedisCluster],
+])('RedisIdempotencyStore on %s', (_, start) => {
+  let redis: Awaited<ReturnType<typeof start>>;
+  beforeAll(async () => {
+    redis = await start();
+  });
+  afterAll(() => redis.stop());
+
+  describe.each(redisLibraries)('with %s', (library) => {
+    keepsTheContract(async () => new RedisIdempotencyStore(await connectRedis(library, redis)));
+  });
+});
+
+describePostgres('PostgresIdempotencyStore', () => {
+  let server: PostgresServer;
+  let orm: DataSource;
+  beforeAll(async () => {
+    server = await startPostgres();
+    orm = await new DataSource({ type: 'postgres', url: server.url, driver: pg }).initialize();
+  });
+  afterAll(async () => {
+    await orm.destroy();
+    await server.stop();
+  });
+
+  describe.each(['read\\ committed', 'serializable'])('where the default is %s', (level) => {
+    const options = `-c default_transaction_isolation=${level}`;
+    keepsTheContract(() => new PostgresIdempotencyStore(connectPool(server, { options })), {
+      transactional: level !== 'serializable',
+    });
+  });
+
+  describe("in TypeORM's pool and transactions", () => {
+    keepsTheContract(
+      () =>
+        new PostgresIdempotencyStore((orm.driver as any).master, {
+          transaction: (run) => orm.transaction((manager) => run(manager)),
+        }),
+      { transactional: true },
+    );
+  });
+});
