@@ -1,4 +1,5 @@
 import { Observable, type Observer, type Subscription } from 'rxjs';
+import { detach } from '../core/context.js';
 import type { ResilienceEvent } from '../core/events.js';
 import type { Host } from '../core/host.js';
 import { isObject } from '../core/types.js';
@@ -32,17 +33,25 @@ class GuardedObservable<T> extends Observable<T> {
         };
     const report = (error: unknown): void =>
       this.host?.log.fault('An events$ listener threw', error);
+    const guard = (callback: () => unknown): void => {
+      try {
+        const result = callback();
+        if (isObject(result)) Promise.resolve(result).catch(report);
+      } catch (error) {
+        report(error);
+      }
+    };
     return super.subscribe({
       next: (value) => {
-        try {
-          const result: unknown = observer.next?.(value);
-          if (isObject(result)) Promise.resolve(result).catch(report);
-        } catch (error) {
-          report(error);
-        }
+        guard(() => observer.next?.(value));
       },
-      error: observer.error?.bind(observer) ?? report,
-      complete: () => observer.complete?.(),
+      error: (error: unknown) => {
+        if (observer.error) guard(() => observer.error?.(error));
+        else report(error);
+      },
+      complete: () => {
+        guard(() => observer.complete?.());
+      },
     });
   }
 }
@@ -50,7 +59,10 @@ class GuardedObservable<T> extends Observable<T> {
 export function guardedEvents(host: Host): Observable<ResilienceEvent> {
   const events = new GuardedObservable<ResilienceEvent>((subscriber) =>
     host.events.add((event) => {
-      subscriber.next(event);
+      // What a listener starts, such as an alert, must not be cancelled with the failing call.
+      detach(() => {
+        subscriber.next(event);
+      });
     }),
   );
   return Object.assign(events, { host });

@@ -10,6 +10,9 @@ const QUIET_MS = 30_000;
 const MAX_TOPICS = 2_000;
 /** A breaker may open, close and open again before its lines are held back. */
 const FREE_STATE_LINES = 3;
+/** One dependency's outage may degrade hundreds of methods, each of them a topic. */
+const MAX_WARNINGS = 20;
+const TOO_MANY = 'More policies are in trouble than are logged. Events and metrics have them all.';
 
 const WITHHELD_ADVICE: Record<WithheldReason, string> = {
   budget: 'its retry budget is spent. To allow more, raise `budget`, or set it to false',
@@ -27,7 +30,7 @@ interface Topic {
   quietUntil: number;
   written: number;
   heldBack: number;
-  latest?: () => Line;
+  latest?: Line;
 }
 
 /** Text from outside is quoted, so that it cannot forge a log line. */
@@ -47,7 +50,7 @@ export class EventLog {
   warnOnce(text: string, topic = text): void {
     if (this.topics.get(topic)) return;
     this.topics.set(topic, { quietUntil: Infinity, written: 1, heldBack: 0 });
-    this.logger.warn(text);
+    this.print({ level: 'warn', text });
   }
 
   /** For a fault in the user's own code, which the call survives. */
@@ -59,14 +62,30 @@ export class EventLog {
     }));
   }
 
+  /** Writes "`subject` `change`". A subject that flaps has its changes summarised. */
+  stateChange(subject: string, level: Line['level'], change: string): void {
+    const topic = this.topic(`state ${subject}`);
+    const line = { level, text: `${subject} ${change}` };
+    if (topic.written < FREE_STATE_LINES) {
+      this.write(topic, line, topic.heldBack);
+      return;
+    }
+    topic.latest = line;
+    if (topic.heldBack++ > 0) return;
+    // The last change is always written, or the log could end on "opened" for a closed breaker.
+    backgroundTimer(topic.quietUntil - now(), () => {
+      if (topic.latest) this.write(topic, topic.latest, topic.heldBack - 1);
+    });
+  }
+
   record(event: ResilienceEvent): void {
     const { policy } = event;
     switch (event.type) {
       case 'circuit-open':
-        this.stateChange(event, 'warn', `opened (${event.reason})`);
+        this.breakerChange(event, 'warn', `opened (${event.reason})`);
         break;
       case 'circuit-closed':
-        this.stateChange(event, 'log', 'closed');
+        this.breakerChange(event, 'log', 'closed');
         break;
       case 'retry-withheld':
         this.warnOnce(`${policy} did not retry a failure: ${WITHHELD_ADVICE[event.reason]}.`);
@@ -74,8 +93,14 @@ export class EventLog {
       case 'bulkhead-rejected':
         this.warn(event, () => `Bulkhead ${policy} is full and turns calls away`);
         break;
+      case 'rate-limited':
+        this.warn(event, () => `Rate limit ${policy} is reached and turns calls away`);
+        break;
       case 'bulkhead-reclaimed':
         this.warn(event, () => `${event.method} ignores its signal; its slot was taken back`);
+        break;
+      case 'idempotent-recovered':
+        this.warn(event, () => `${policy} runs again for a key whose first outcome is unknown`);
         break;
       case 'idempotency-store-failed':
         this.warn(event, () => `${policy}: the store failed: ${quote(messageOf(event.error))}`);
@@ -95,41 +120,49 @@ export class EventLog {
     this.summarise(`${event.type} ${event.policy}`, () => ({ level: 'warn', text: text() }));
   }
 
-  private stateChange(event: ResilienceEvent, level: Line['level'], change: string): void {
-    const partition = event.partition === undefined ? '' : ` for ${quote(event.partition)}`;
-    const line = (): Line => ({
-      level,
-      text: `Circuit breaker ${event.policy}${partition} ${change}`,
-    });
-    const topic = this.summarise(`state ${event.policy}`, line, FREE_STATE_LINES);
-    // The last change is always written, or the log could end on "opened" for a closed breaker.
-    if (topic.heldBack === 1) {
-      backgroundTimer(topic.quietUntil - now(), () => {
-        if (topic.latest) this.write(topic, topic.latest(), topic.heldBack - 1);
-      });
-    }
+  private breakerChange(event: ResilienceEvent, level: Line['level'], change: string): void {
+    const partition = event.partition === undefined ? '' : `for ${quote(event.partition)} `;
+    this.stateChange(`Circuit breaker ${event.policy}`, level, partition + change);
   }
 
-  private summarise(name: string, line: () => Line, freeLines = 1): Topic {
-    let topic = this.topics.get(name);
-    if (!topic) this.topics.set(name, (topic = { quietUntil: 0, written: 0, heldBack: 0 }));
-    const time = now();
-    if (time >= topic.quietUntil) Object.assign(topic, { quietUntil: time + QUIET_MS, written: 0 });
-
-    if (topic.written < freeLines) {
+  /** Keeps to one line for each topic, and to `MAX_WARNINGS` for all of them together. */
+  private summarise(name: string, line: () => Line): void {
+    const topic = this.topic(name);
+    if (topic.written > 0) {
+      topic.heldBack++;
+      return;
+    }
+    const all = this.topic('all warnings');
+    if (all.written < MAX_WARNINGS) {
       this.write(topic, line(), topic.heldBack);
     } else {
       topic.heldBack++;
-      if (freeLines > 1) topic.latest = line;
+      if (all.written === MAX_WARNINGS) this.print({ level: 'warn', text: TOO_MANY });
     }
+    all.written++;
+  }
+
+  private topic(name: string): Topic {
+    let topic = this.topics.get(name);
+    if (!topic) this.topics.set(name, (topic = { quietUntil: -Infinity, written: 0, heldBack: 0 }));
+    const time = now();
+    if (time >= topic.quietUntil) Object.assign(topic, { quietUntil: time + QUIET_MS, written: 0 });
     return topic;
   }
 
-  private write(topic: Topic, { level, text, stack }: Line, skipped: number): void {
-    const summary = skipped > 0 ? ` (and ${skipped} more since the last such line)` : '';
-    if (stack) this.logger.error(text + summary, stack);
-    else this.logger[level](text + summary);
+  private write(topic: Topic, line: Line, skipped: number): void {
     Object.assign(topic, { written: topic.written + 1, heldBack: 0, latest: undefined });
+    const summary = skipped > 0 ? ` (and ${skipped} more since the last such line)` : '';
+    this.print({ ...line, text: line.text + summary });
+  }
+
+  private print({ level, text, stack }: Line): void {
+    try {
+      if (stack) this.logger.error(text, stack);
+      else this.logger[level](text);
+    } catch {
+      // A broken logger must not fail a call, and there is nowhere left to report it.
+    }
   }
 }
 
