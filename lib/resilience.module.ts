@@ -1,4 +1,5 @@
 import {
+  type BeforeApplicationShutdown,
   ConfigurableModuleBuilder,
   type DynamicModule,
   Global,
@@ -10,6 +11,8 @@ import {
 } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Application } from './application/application.js';
+import { SHUTDOWN, Shutdown } from './application/shutdown.js';
+import { ShutdownModule } from './application/shutdown.module.js';
 import { RUNTIME } from './application/tokens.js';
 import { BINDING } from './pipeline/binding.js';
 import type { ResilienceModuleOptions } from './pipeline/module-options.js';
@@ -29,6 +32,7 @@ const READY_OPTIONS = Symbol('ready options');
 /** Import it once, in the root module. It is global. */
 @Global()
 @Module({
+  imports: [ShutdownModule],
   providers: [
     {
       provide: BINDING,
@@ -45,18 +49,24 @@ const READY_OPTIONS = Symbol('ready options');
       useFactory: (application: Application, options: ResilienceModuleOptions = {}): Runtime =>
         application.configure(options),
     },
+    {
+      provide: SHUTDOWN,
+      inject: [BINDING],
+      useFactory: ({ host }: Application): Shutdown => new Shutdown(host),
+    },
     ResilienceService,
   ],
-  exports: [BINDING, RUNTIME, ResilienceService],
+  exports: [BINDING, RUNTIME, SHUTDOWN, ResilienceService],
 })
 export class ResilienceModule
   extends ConfigurableModuleClass
-  implements NestModule, OnModuleInit, OnApplicationShutdown
+  implements NestModule, OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
 {
   /** @internal */
   constructor(
     @Inject(BINDING) private readonly application: Application,
     @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(SHUTDOWN) private readonly shutdown: Shutdown,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {
     super();
@@ -78,9 +88,13 @@ export class ResilienceModule
     await this.application.boot(this.runtime);
   }
 
+  /** @internal A global module's turn comes last. */
+  beforeApplicationShutdown(): void {
+    this.shutdown.beforeServerCloses();
+  }
+
   /** @internal */
   onApplicationShutdown(): void {
-    this.runtime.host.endWaits();
     this.runtime.states.dispose();
   }
 }

@@ -1,6 +1,20 @@
-import { Module } from '@nestjs/common';
+import { type DynamicModule, Module } from '@nestjs/common';
+import { parse } from '../core/options.js';
+import { healthSchema, type ResilienceHealthOptions } from './health.options.js';
+import { probesController } from './probes.controller.js';
+import { HEALTH_SETTINGS, ProbesService } from './probes.service.js';
 import { ResilienceHealthIndicator } from './resilience.health-indicator.js';
 
-/** Provides `ResilienceHealthIndicator`. */
+/** Provides `ResilienceHealthIndicator`. It needs `ResilienceModule.forRoot()`. */
 @Module({ providers: [ResilienceHealthIndicator], exports: [ResilienceHealthIndicator] })
-export class ResilienceHealthModule {}
+export class ResilienceHealthModule {
+  /** Also serves `/live`, `/ready` and `/startup`, and drains on SIGTERM. */
+  static forRoot(options: ResilienceHealthOptions = {}): DynamicModule {
+    const settings = parse(healthSchema, options, 'ResilienceHealthModule');
+    return {
+      module: ResilienceHealthModule,
+      controllers: [probesController(settings)],
+      providers: [{ provide: HEALTH_SETTINGS, useValue: settings }, ProbesService],
+    };
+  }
+}

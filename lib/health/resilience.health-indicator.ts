@@ -1,9 +1,9 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { type HealthIndicatorResult, HealthIndicatorService } from '@nestjs/terminus';
+import { SHUTDOWN, type Shutdown } from '../application/shutdown.js';
 import { RUNTIME } from '../application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
-
-type Status = 'up' | 'degraded' | 'down';
+import { policyHealth } from './policy-health.js';
 
 /** Terminus 11 drops a result whose status it does not know. */
 const KNOWS_DEGRADED = 'degraded' in new HealthIndicatorService().check('resilience');
@@ -12,40 +12,18 @@ const KNOWS_DEGRADED = 'degraded' in new HealthIndicatorService().check('resilie
 @Injectable()
 export class ResilienceHealthIndicator {
   /** @internal */
-  constructor(@Inject(RUNTIME) private readonly runtime: Runtime) {}
+  constructor(
+    @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(SHUTDOWN) private readonly shutdown: Shutdown,
+  ) {}
 
   /** `degraded` for an open breaker or a saturated bulkhead; `down` for an open critical breaker. */
   check(): HealthIndicatorResult<'resilience'> {
-    const { states } = this.runtime;
-    const statuses = new Set<Status>();
-
-    const circuitBreakers = states.of('circuitBreaker').map((breakers) => {
-      const all = breakers.all().map(({ state }) => state);
-      const open = all.filter((state) => state === 'open').length;
-      if (open > 0) statuses.add(breakers.settings.critical ? 'down' : 'degraded');
-      const details = breakers.whole ? { state: all[0] } : { partitions: all.length, open };
-      return [breakers.identity.policy, details] as const;
-    });
-
-    const bulkheads = states.of('bulkhead').map((partitions) => {
-      const { whole } = partitions;
-      const all = partitions.all();
-      const saturated = all.filter((slots) => slots.saturated).length;
-      if (saturated > 0) statuses.add('degraded');
-      const details = whole
-        ? { active: whole.active, queued: whole.queued, limit: whole.limit }
-        : { partitions: all.length, saturated };
-      return [partitions.identity.policy, details] as const;
-    });
-
-    let status: Status = statuses.has('degraded') && KNOWS_DEGRADED ? 'degraded' : 'up';
-    if (statuses.has('down')) status = 'down';
-    return {
-      resilience: {
-        status,
-        circuitBreakers: Object.fromEntries(circuitBreakers),
-        bulkheads: Object.fromEntries(bulkheads),
-      },
-    };
+    const health = policyHealth(this.runtime);
+    // Terminus itself says `shutting_down` only once the drain is over.
+    if (this.shutdown.begun)
+      return { resilience: { ...health, status: 'down', shuttingDown: true } };
+    const status = health.status === 'degraded' && !KNOWS_DEGRADED ? 'up' : health.status;
+    return { resilience: { ...health, status } };
   }
 }

@@ -1,0 +1,64 @@
+import { firstValueFrom, isObservable } from 'rxjs';
+import { now } from '../core/clock.js';
+import { compose, type Executor } from '../core/compose.js';
+import { currentCall, detach } from '../core/context.js';
+import { messageOf } from '../core/errors.js';
+import { type EventLog, quote } from '../core/event-log.js';
+import { isObject, isPlainObject } from '../core/types.js';
+import { TimeoutPolicy } from '../timeout/timeout.policy.js';
+import type { ProbeDeclaration } from './probe.decorator.js';
+
+/** Terminus's indicators report a failure rather than throw it, and so does `() => isConnected`. */
+function throwIfBad(result: unknown): void {
+  if (result === false) throw new Error('it returned false');
+  for (const [key, entry] of Object.entries(isPlainObject(result) ? result : {})) {
+    if (!isObject(entry) || entry.status !== 'down') continue;
+    throw new Error(typeof entry.message === 'string' ? entry.message : `${key} is down`);
+  }
+}
+
+/** One `@Probe` method: bounded in time, shared by concurrent probes and cached. */
+export class Check {
+  private readonly bounded: Executor;
+  private result: Promise<boolean> | undefined;
+  private freshUntil = 0;
+  private failing = false;
+
+  constructor(
+    readonly probe: ProbeDeclaration,
+    private readonly method: (signal: AbortSignal) => unknown,
+    private readonly log: EventLog,
+  ) {
+    this.bounded = compose(new TimeoutPolicy(probe.timeout, { name: probe.name }));
+  }
+
+  passes(): Promise<boolean> {
+    if (this.result && now() < this.freshUntil) return this.result;
+    this.freshUntil = Infinity;
+    // The run is shared, so the request that happened to start it must not cancel it.
+    return (this.result = detach(() => this.run()).finally(() => {
+      this.freshUntil = now() + this.probe.cacheFor;
+    }));
+  }
+
+  private async run(): Promise<boolean> {
+    try {
+      await this.bounded.execute(async () => {
+        const result = await this.method(currentCall().signal);
+        throwIfBad(
+          isObservable(result) ? await firstValueFrom(result, { defaultValue: true }) : result,
+        );
+      });
+      this.noteChange(false, 'passes again');
+    } catch (error) {
+      this.noteChange(true, `failed: ${quote(messageOf(error))}`);
+    }
+    return !this.failing;
+  }
+
+  private noteChange(failing: boolean, text: string): void {
+    if (failing === this.failing) return;
+    this.failing = failing;
+    this.log.stateChange(`Probe ${this.probe.name}`, failing ? 'warn' : 'log', text);
+  }
+}
