@@ -1,5 +1,12 @@
 import * as v from 'valibot';
-import { type Duration, duration, type Numeric, options, wholeNumber } from '../core/options.js';
+import {
+  type Duration,
+  duration,
+  flag,
+  type Numeric,
+  options,
+  wholeNumber,
+} from '../core/options.js';
 import { sharingEntries, type SharingOptions } from '../core/partitions.js';
 
 export interface BulkheadOptions extends SharingOptions {
@@ -11,6 +18,8 @@ export interface BulkheadOptions extends SharingOptions {
   queueTimeout?: Duration;
   /** How long a timed-out attempt that is still running keeps its slot. Default: `'1m'`. */
   reclaimAfter?: Duration;
+  /** Whether `maxConcurrent` spans all instances, through `distributedState`. Default: false. */
+  distributed?: boolean;
 }
 
 export const bulkheadSchema = options({
@@ -19,6 +28,7 @@ export const bulkheadSchema = options({
   maxQueue: v.optional(wholeNumber(0), 0),
   queueTimeout: v.optional(duration),
   reclaimAfter: v.optional(duration, '1m'),
+  distributed: v.optional(flag, false),
 });
 
 export type BulkheadSettings = v.InferOutput<typeof bulkheadSchema>;
