@@ -1,0 +1,53 @@
+import type { ServerResponse } from 'node:http';
+import {
+  Body,
+  Controller,
+  Get,
+  HttpStatus,
+  NotFoundException,
+  Param,
+  Post,
+  Res,
+} from '@nestjs/common';
+import { CheckoutService } from './checkout.service.js';
+import { type Order, type Payment, type Purchase, purchaseSchema } from './order.js';
+import { OrdersRepository } from './orders.repository.js';
+
+type Receipt = Omit<Purchase, 'card'> & Payment & { message: string };
+
+const ANSWERS = {
+  paid: { code: HttpStatus.CREATED, message: 'payment received' },
+  pending: { code: HttpStatus.ACCEPTED, message: 'payment pending' },
+  declined: { code: HttpStatus.PAYMENT_REQUIRED, message: 'card declined' },
+};
+
+function receiptFor({ orderId, amount, payment }: Order): Receipt {
+  return { orderId, amount, ...payment, message: ANSWERS[payment.status].message };
+}
+
+@Controller()
+export class CheckoutController {
+  constructor(
+    private readonly checkout: CheckoutService,
+    private readonly orders: OrdersRepository,
+  ) {}
+
+  @Post('checkout')
+  async checkOut(
+    // A real shop works out the amount from its own prices, and never takes it from the client.
+    @Body({ schema: purchaseSchema }) purchase: Purchase,
+    @Res({ passthrough: true }) response: ServerResponse,
+  ): Promise<Receipt> {
+    const receipt = receiptFor(await this.checkout.checkOut(purchase));
+    response.statusCode = ANSWERS[receipt.status].code;
+    response.setHeader('Location', `/orders/${receipt.orderId}`);
+    return receipt;
+  }
+
+  @Get('orders/:orderId')
+  order(@Param('orderId') orderId: string): Receipt {
+    const order = this.orders.find(orderId);
+    if (!order) throw new NotFoundException('There is no such order');
+    return receiptFor(order);
+  }
+}
