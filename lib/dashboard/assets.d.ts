@@ -1,0 +1,3 @@
+export const markup: string;
+export const style: string;
+export const script: string;

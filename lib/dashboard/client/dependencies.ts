@@ -1,0 +1,111 @@
+import type { DependencyView, Health, Overview } from '../view.js';
+import { type Child, html } from './dom.js';
+import { amount, plural } from './format.js';
+import { method } from './method.js';
+import { badge, breakerPanel, bulkheadPanel, circuitBadge } from './policies.js';
+import { chart, legend, rates } from './traffic.js';
+
+const HEALTHS: readonly Health[] = ['failing', 'degraded', 'healthy', 'idle'];
+/** In a longer list only the troubled start unfolded, and no more than this many of them. */
+const MAX_UNFOLDED = 8;
+
+/** What the operator has done to the page. */
+export interface Choices {
+  filter: string;
+  readonly unfolded: Map<string, boolean>;
+}
+
+const isTroubled = ({ health }: DependencyView): boolean =>
+  health === 'failing' || health === 'degraded';
+
+function matches(dependency: DependencyView, filter: string): boolean {
+  const { name, health, breaker, bulkheads, methods } = dependency;
+  const policies = breaker ? [breaker, ...bulkheads] : bulkheads;
+  const texts = [
+    name,
+    ...methods.flatMap((it) => [it.name, ...it.fallbacks]),
+    ...policies.flatMap((it) => [it.name, ...it.states.map(({ partition }) => partition)]),
+  ];
+  return health === filter || texts.some((text) => text?.toLowerCase().includes(filter));
+}
+
+function badges({ breaker, bulkheads, methods }: DependencyView): Child {
+  const whole = breaker?.partitioned ? undefined : breaker?.states[0];
+  const fallbacks = [...new Set(methods.flatMap((it) => it.fallbacks))];
+  return [
+    whole && whole.state !== 'closed' && circuitBadge(whole, 'breaker '),
+    breaker?.partitioned &&
+      breaker.troubled > 0 &&
+      badge('warn', `${amount(breaker.troubled)} of ${amount(breaker.total)} breakers not closed`),
+    bulkheads.some(({ troubled }) => troubled > 0) && badge('warn', 'bulkhead full'),
+    fallbacks.length > 0 && badge('warn', `serving ${fallbacks.join(', ')}`),
+    methods.some(({ misfits }) => misfits.length > 0) && badge('plain', 'timeouts do not fit'),
+  ];
+}
+
+function details({ name, breaker, bulkheads, methods }: DependencyView, overview: Overview): Child {
+  const panels = bulkheads.map((bulkhead) => bulkheadPanel(bulkhead, bulkhead.name !== name));
+  if (breaker) panels.unshift(breakerPanel(breaker, overview.actions));
+  return [
+    panels.length > 0 && html('div', { class: 'policies' }, panels),
+    methods.map((view) => method(view, overview)),
+  ];
+}
+
+function card(dependency: DependencyView, overview: Overview, unfolded: boolean): Element {
+  const { name, health, methods } = dependency;
+  return html(
+    'section',
+    { class: `dependency ${health}`, 'data-key': name, 'aria-label': name },
+    html(
+      'h2',
+      {},
+      html(
+        'button',
+        { 'data-fold': name, 'aria-expanded': String(unfolded) },
+        html(
+          'span',
+          { class: 'title' },
+          html('span', { class: `health ${health}` }, health),
+          html('span', { class: 'name' }, name),
+          badges(dependency),
+        ),
+        !unfolded && [chart(methods, overview), rates(methods, overview)],
+      ),
+    ),
+    unfolded && details(dependency, overview),
+  );
+}
+
+function tally({ dependencies }: Overview): Element {
+  const counts = HEALTHS.map((health) => {
+    const count = dependencies.filter((it) => it.health === health).length;
+    return count > 0 && html('span', { class: `health ${health}` }, `${amount(count)} ${health}`);
+  });
+  const total = plural(dependencies.length, 'dependency', 'dependencies');
+  return html('p', { class: 'tally' }, html('b', {}, total), counts);
+}
+
+function notice(title: string, advice: string): Element {
+  return html('div', { class: 'notice' }, html('h2', {}, title), html('p', {}, advice));
+}
+
+export function dependencies(overview: Overview, { filter, unfolded }: Choices): Child {
+  if (overview.dependencies.length === 0) {
+    return notice(
+      'No policies yet',
+      'Put @Timeout, @Retry, @CircuitBreaker or @Resilience on a method, and it appears here.',
+    );
+  }
+  const shown = overview.dependencies.filter((it) => matches(it, filter.trim().toLowerCase()));
+  const startsUnfolded = (dependency: DependencyView, place: number): boolean =>
+    shown.length <= MAX_UNFOLDED || (place < MAX_UNFOLDED && isTroubled(dependency));
+  return [
+    html('div', { class: 'summary' }, tally(overview), legend(overview)),
+    shown.map((it, place) =>
+      card(it, overview, unfolded.get(it.name) ?? startsUnfolded(it, place)),
+    ),
+    shown.length === 0 &&
+      notice(`Nothing matches “${filter}”`, 'Try a dependency, a method or a partition.'),
+  ];
+}

@@ -1,0 +1,95 @@
+import type { Overview } from '../view.js';
+import { fetchOverview, Refusal } from './api.js';
+import { confirmAction } from './confirm.js';
+import { type Choices, dependencies } from './dependencies.js';
+import { byId, html, patchChildren, setText } from './dom.js';
+
+const REFRESH_MS = 2000;
+const TYPING_PAUSE_MS = 200;
+
+const content = byId('content');
+const filterBox = byId('filter') as HTMLInputElement;
+const choices: Choices = { filter: '', unfolded: new Map() };
+let latest: { overview: Overview; at: Date } | undefined;
+let timer: number | undefined;
+let requests = 0;
+
+function draw(): void {
+  if (!latest) return;
+  const { overview } = latest;
+  // What someone is working in must not fold away when it recovers.
+  const inUse = document.activeElement?.closest('.policy')?.closest('section')?.dataset.key;
+  if (inUse !== undefined) choices.unfolded.set(inUse, true);
+  patchChildren(content, html('main', {}, dependencies(overview, choices)));
+  setText(byId('instance'), overview.instance + (overview.actions ? '' : ' · read-only'));
+}
+
+function explain(failure: unknown): string {
+  const age = latest ? ` What you see is from ${latest.at.toLocaleTimeString()}.` : '';
+  if (!(failure instanceof Refusal)) return `The application does not answer.${age} Trying again…`;
+  return failure.status === 401 || failure.status === 403
+    ? `Access is refused.${age} Reload the page to sign in again.`
+    : `The application answers with HTTP ${failure.status}.${age} Trying again…`;
+}
+
+function showConnection(problem?: string): void {
+  const failing = latest?.overview.dependencies.filter(({ health }) => health === 'failing').length;
+  const headline = problem ? 'Disconnected' : failing && `${failing} failing`;
+  document.title = headline ? `${headline} · Resilience` : 'Resilience';
+  document.body.className = problem ? 'disconnected' : 'live';
+  setText(byId('connection'), problem ? 'Disconnected' : 'Live');
+  setText(byId('problem'), problem ?? '');
+  byId('problem').hidden = !problem;
+}
+
+async function refresh(): Promise<void> {
+  const request = ++requests;
+  const [result] = await Promise.allSettled([fetchOverview(choices.filter)]);
+  // A later request has taken over, and this answer may be older than its own.
+  if (request !== requests) return;
+  refreshIn(REFRESH_MS);
+  if (result.status === 'rejected') {
+    showConnection(explain(result.reason));
+    return;
+  }
+  latest = { overview: result.value, at: new Date() };
+  showConnection();
+  draw();
+}
+
+function refreshIn(ms: number): void {
+  clearTimeout(timer);
+  timer = window.setTimeout(() => void refresh(), ms);
+}
+
+content.addEventListener('click', ({ target }) => {
+  const button = (target as Element).closest('button');
+  if (!button || button.getAttribute('aria-disabled') === 'true') return;
+  const { fold } = button.dataset;
+  if (fold === undefined) {
+    confirmAction(button, () => void refresh());
+    return;
+  }
+  choices.unfolded.set(fold, button.getAttribute('aria-expanded') !== 'true');
+  draw();
+});
+
+filterBox.addEventListener('input', () => {
+  choices.filter = filterBox.value;
+  draw();
+  // Only the server knows every partition.
+  refreshIn(TYPING_PAUSE_MS);
+});
+
+document.addEventListener('keydown', (event) => {
+  if (event.key !== '/' || event.target === filterBox) return;
+  event.preventDefault();
+  filterBox.focus();
+});
+
+// Browsers slow the timers of a hidden tab.
+document.addEventListener('visibilitychange', () => {
+  if (!document.hidden) void refresh();
+});
+
+void refresh();

@@ -1,0 +1,83 @@
+import type { LatencyView, MethodView, Misfit, Overview } from '../view.js';
+import { html, svg } from './dom.js';
+import { duration } from './format.js';
+import { pipeline } from './pipeline.js';
+import { chart, degradedShare, rates } from './traffic.js';
+
+const NO_SUGGESTION = {
+  'few-calls': 'A suggestion needs 100 calls',
+  'cut-off': 'p99 is cut off by the timeout',
+  unhealthy: 'No suggestion while calls fail',
+  learnt: 'The timeout follows the latency',
+};
+
+const TIMEOUT_NAMES = { attempt: 'timeout', total: 'total', learnt: 'at most' };
+
+const MISFITS: Record<Misfit['what'], string> = {
+  attempt: 'The attempt timeout is',
+  retries: 'All attempts with their waits need',
+  queue: 'The queue timeout is',
+  'rate-limit': 'The rate limit may wait',
+  hedge: 'The hedge delay is',
+};
+
+function latency(view: LatencyView | undefined): Element {
+  if (!view) return html('div', { class: 'latency muted' }, 'No latency yet');
+  const { timeout, suggestion } = view;
+  const isSuggested = typeof suggestion === 'number';
+  const scale = Math.max(view.p99, timeout?.ms ?? 0, isSuggested ? suggestion : 0);
+  const at = (ms: number): string => `${((99 * ms) / scale).toFixed(1)}%`;
+  const figure = (name: string, ms: number): Element =>
+    html('span', {}, `${name} `, html('b', {}, duration(ms)), ' ');
+  const mark = (name: string, ms: number): Element =>
+    svg('rect', { class: name, x: at(ms), width: 2, height: '100%' });
+
+  return html(
+    'div',
+    { class: suggestion === 'cut-off' ? 'latency cut-off' : 'latency' },
+    html(
+      'p',
+      { class: 'figures' },
+      figure('p50', view.p50),
+      figure('p99', view.p99),
+      timeout ? figure(TIMEOUT_NAMES[timeout.kind], timeout.ms) : html('span', {}, 'no timeout'),
+    ),
+    svg(
+      'svg',
+      { class: 'gauge', 'aria-hidden': 'true' },
+      svg('rect', { class: 'track', y: 3, height: 6, width: '99%' }),
+      svg('rect', { class: 'p99', y: 3, height: 6, width: at(view.p99) }),
+      svg('rect', { class: 'p50', y: 3, height: 6, width: at(view.p50) }),
+      timeout && mark('limit', timeout.ms),
+      isSuggested && mark('suggested', suggestion),
+    ),
+    isSuggested
+      ? html('p', { class: 'suggestion' }, figure('Suggested attempt timeout', suggestion))
+      : html('p', { class: 'muted' }, NO_SUGGESTION[suggestion]),
+  );
+}
+
+function misfit({ what, needsMs, totalMs }: Misfit): Element {
+  const text = `${MISFITS[what]} ${duration(needsMs)}, but the total is ${duration(totalMs)}.`;
+  return html('p', { class: 'note misfit' }, text);
+}
+
+export function method(view: MethodView, overview: Overview): Element {
+  const { name, fallbacks } = view;
+  const degraded = `Degraded now: ${degradedShare([view])} of calls are answered by `;
+  return html(
+    'div',
+    { class: 'method', 'data-key': `method ${name}` },
+    html(
+      'div',
+      {},
+      html('h3', {}, name),
+      pipeline(view.pipeline),
+      fallbacks.length > 0 &&
+        html('p', { class: 'note degraded' }, degraded, html('b', {}, fallbacks.join(', '))),
+      view.misfits.map(misfit),
+    ),
+    html('div', { class: 'traffic' }, rates([view], overview), chart([view], overview)),
+    latency(view.latency),
+  );
+}

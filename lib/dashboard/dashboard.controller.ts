@@ -1,0 +1,119 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import {
+  Controller,
+  ForbiddenException,
+  Get,
+  Inject,
+  NotFoundException,
+  Post,
+  Req,
+  Res,
+  SetMetadata,
+  type Type,
+  UseGuards,
+  VERSION_NEUTRAL,
+} from '@nestjs/common';
+import { HttpAdapterHost } from '@nestjs/core';
+import type { Breaker } from '../circuit-breaker/breaker.js';
+import type { DashboardSettings } from './dashboard.options.js';
+import { overview } from './overview.js';
+import { CONTENT_SECURITY_POLICY, PAGE } from './page.js';
+import { Recorder } from './recorder.js';
+import { isCrossOrigin } from './same-origin.js';
+
+interface Request {
+  readonly url: string;
+  readonly headers: IncomingHttpHeaders;
+}
+
+const HEADERS = {
+  'Cache-Control': 'no-store',
+  'Content-Security-Policy': CONTENT_SECURITY_POLICY,
+  'Referrer-Policy': 'same-origin',
+  'X-Content-Type-Options': 'nosniff',
+};
+
+function queryOf({ url }: Request): URLSearchParams {
+  return new URLSearchParams(/\?.*/.exec(url)?.[0]);
+}
+
+function refuseCrossOrigin({ headers }: Request): void {
+  if (isCrossOrigin(headers)) throw new ForbiddenException('Cross-site requests are refused.');
+}
+
+/**
+ * The routes read the request and write the response themselves, so that the application's body
+ * parsers, pipes and response envelopes make no difference to the page.
+ */
+export function dashboardController(settings: DashboardSettings): Type {
+  @Controller({ path: settings.path, version: VERSION_NEUTRAL })
+  @UseGuards(...settings.guard)
+  @SetMetadata('swagger/apiExcludeController', [true])
+  class ResilienceDashboardController {
+    constructor(
+      @Inject(Recorder) private readonly recorder: Recorder,
+      @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+    ) {}
+
+    @Get()
+    page(@Res() response: unknown): void {
+      this.send(response, 'text/html', PAGE);
+    }
+
+    @Get('state')
+    state(@Req() request: Request, @Res() response: unknown): void {
+      refuseCrossOrigin(request);
+      const filter = queryOf(request).get('filter') ?? '';
+      this.sendJson(response, overview(this.recorder, settings.actions, filter));
+    }
+
+    @Post('trip')
+    trip(@Req() request: Request, @Res() response: unknown): void {
+      const breaker = this.breakerToChange(request);
+      breaker.trip();
+      this.sendJson(response, { state: breaker.state });
+    }
+
+    @Post('reset')
+    reset(@Req() request: Request, @Res() response: unknown): void {
+      const breaker = this.breakerToChange(request);
+      breaker.reset();
+      this.sendJson(response, { state: breaker.state });
+    }
+
+    private breakerToChange(request: Request): Breaker {
+      if (!settings.actions) {
+        throw new ForbiddenException('The dashboard is read-only. Enable its `actions` option.');
+      }
+      refuseCrossOrigin(request);
+      // No form can send this, even from a browser that does not say where the form is.
+      if (request.headers['x-requested-with'] === undefined) {
+        throw new ForbiddenException('An action needs an X-Requested-With header.');
+      }
+      const query = queryOf(request);
+      const breaker = this.recorder.runtime.states
+        .of('circuitBreaker')
+        .find(({ identity }) => identity.policy === query.get('breaker'))
+        ?.all()
+        .find(({ identity }) => (identity.partition ?? null) === query.get('partition'));
+      if (!breaker) throw new NotFoundException('No breaker has this name and partition.');
+      return breaker;
+    }
+
+    private sendJson(response: unknown, body: object): void {
+      this.send(response, 'application/json', JSON.stringify(body));
+    }
+
+    private send(response: unknown, type: string, body: string): void {
+      const { httpAdapter } = this.adapterHost;
+      const headers = { ...HEADERS, 'Content-Type': `${type}; charset=utf-8` };
+      for (const [name, value] of Object.entries(headers)) {
+        httpAdapter.setHeader(response, name, value);
+      }
+      httpAdapter.reply(response, body, 200);
+    }
+  }
+
+  Reflect.decorate(settings.decorators, ResilienceDashboardController);
+  return ResilienceDashboardController;
+}

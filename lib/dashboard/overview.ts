@@ -1,0 +1,113 @@
+import { hostname } from 'node:os';
+import type { Pipeline } from '../pipeline/pipeline.js';
+import { methodSnapshot } from '../pipeline/snapshot.js';
+import { breakerView, bulkheadView } from './policy-views.js';
+import { INTERVAL_MS, type Recorder } from './recorder.js';
+import { latencyView, misfits } from './timeout-advice.js';
+import type { Counts, DependencyView, Health, MethodView, Overview } from './view.js';
+
+const FAILING_SHARE = 0.5;
+const DEGRADED_SHARE = 0.01;
+const WORST_FIRST: readonly Health[] = ['failing', 'degraded', 'healthy', 'idle'];
+const byName = new Intl.Collator('en', { numeric: true });
+
+function nameOf(pipeline: Pipeline, kind: string): string | undefined {
+  return pipeline.description.find((link) => link.kind === kind)?.name;
+}
+
+/** Methods call one dependency if they share a breaker; or, having none, a preset or bulkhead. */
+function dependencyOf(pipeline: Pipeline): string {
+  const { own, inherited } = pipeline.request;
+  const applied = own.preset ?? inherited?.preset;
+  return (
+    nameOf(pipeline, 'circuitBreaker') ??
+    applied?.name ??
+    applied?.preset ??
+    nameOf(pipeline, 'bulkhead') ??
+    pipeline.label
+  );
+}
+
+function groupByDependency({ runtime }: Recorder): [string, Pipeline[]][] {
+  const groups = new Map<string, Pipeline[]>();
+  for (const pipeline of runtime.pipelines) {
+    const name = dependencyOf(pipeline);
+    groups.set(name, [...(groups.get(name) ?? []), pipeline]);
+  }
+  // A preset has a pipeline of its own, which is noise beside its methods unless it is called.
+  const isUnusedPreset = ({ label, stats }: Pipeline): boolean =>
+    runtime.configuration.presets.has(label) && !Object.values(stats.calls).some(Boolean);
+  return [...groups].map(([name, all]) => {
+    const used = all.filter((pipeline) => !isUnusedPreset(pipeline));
+    return [name, used.length > 0 ? used : all];
+  });
+}
+
+function trafficHealth({ ok, cancelled, degraded, rejected, failed }: Counts): Health {
+  const calls = ok + cancelled + degraded + rejected + failed;
+  if (calls === 0) return 'idle';
+  const errorShare = (rejected + failed) / calls;
+  if (errorShare >= FAILING_SHARE) return 'failing';
+  return degraded > 0 || errorShare >= DEGRADED_SHARE ? 'degraded' : 'healthy';
+}
+
+function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
+  const snapshot = methodSnapshot(pipeline);
+  const traffic = recorder.traffic(pipeline);
+  return {
+    name: snapshot.method,
+    pipeline: snapshot.pipeline,
+    traffic,
+    latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic.recent))),
+    fallbacks: recorder.recentFallbacks(snapshot.method),
+    misfits: misfits(snapshot.pipeline),
+  };
+}
+
+function isTrouble(health: Health): boolean {
+  return health === 'failing' || health === 'degraded';
+}
+
+function healthOf({ breaker, bulkheads, methods }: Omit<DependencyView, 'health'>): Health {
+  const signs = methods.map(({ traffic }) => trafficHealth(traffic.recent));
+  if (breaker && !breaker.partitioned && breaker.states[0]?.state === 'open') signs.push('failing');
+  if ([breaker, ...bulkheads].some((policy) => policy?.troubled)) signs.push('degraded');
+  return WORST_FIRST.find((health) => signs.includes(health)) ?? 'idle';
+}
+
+/** Healthy and idle rank alike, so that rows stay put while traffic comes and goes. */
+function rank({ health, methods }: DependencyView): number {
+  if (isTrouble(health)) return WORST_FIRST.indexOf(health);
+  return WORST_FIRST.length + (methods.some((method) => method.misfits.length > 0) ? 0 : 1);
+}
+
+/** Everything that the page shows. `filter` picks which partitions are among the few sent. */
+export function overview(recorder: Recorder, actions: boolean, filter: string): Overview {
+  const { states } = recorder.runtime;
+  const wanted = filter.trim().toLowerCase();
+  const breakers = states.of('circuitBreaker').map((it) => breakerView(it, wanted, recorder));
+  const bulkheads = states.of('bulkhead').map((it) => bulkheadView(it, wanted));
+
+  const dependencies = groupByDependency(recorder).map(([name, pipelines]): DependencyView => {
+    const usedAs = (kind: string): ((policy: { name: string }) => boolean) => {
+      const names = new Set(pipelines.map((pipeline) => nameOf(pipeline, kind)));
+      return (policy) => names.has(policy.name);
+    };
+    const parts = {
+      name,
+      breaker: breakers.find(usedAs('circuitBreaker')),
+      bulkheads: bulkheads.filter(usedAs('bulkhead')),
+      methods: pipelines.map((pipeline) => methodView(pipeline, recorder)),
+    };
+    return { ...parts, health: healthOf(parts) };
+  });
+
+  return {
+    instance: `${hostname()}, process ${process.pid}`,
+    actions,
+    intervalMs: INTERVAL_MS,
+    intervals: recorder.intervals,
+    recentMs: recorder.recentMs,
+    dependencies: dependencies.sort((a, b) => rank(a) - rank(b) || byName.compare(a.name, b.name)),
+  };
+}

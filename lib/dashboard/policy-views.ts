@@ -1,0 +1,84 @@
+import type { Slots } from '../bulkhead/slots.js';
+import type { Breaker } from '../circuit-breaker/breaker.js';
+import { now } from '../core/clock.js';
+import type { Identity } from '../core/partitions.js';
+import type { Recorder } from './recorder.js';
+import type { CircuitView, PolicyView, SlotsView } from './view.js';
+
+const MAX_PARTITIONS_SENT = 10;
+/** The stress from which a state counts as troubled. */
+const TROUBLED = 1;
+
+interface Named<State> {
+  readonly identity: Identity;
+  readonly whole: State | undefined;
+  all(): State[];
+}
+
+const order = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
+
+/** Keeps the worst few partitions; of those that match the filter, if any does. */
+function policyView<State extends { identity: Identity }, View>(
+  policy: Named<State>,
+  filter: string,
+  stressOf: (state: State) => number,
+  viewOf: (state: State) => View,
+): PolicyView<View> {
+  const all = policy.all().map((state) => {
+    const key = state.identity.partition?.toLowerCase() ?? '';
+    return { state, key, stress: stressOf(state), exact: Number(filter !== '' && key === filter) };
+  });
+  const matching = all.filter(({ key }) => key.includes(filter));
+  return {
+    name: policy.identity.policy,
+    partitioned: !policy.whole,
+    total: all.length,
+    troubled: all.filter(({ stress }) => stress >= TROUBLED).length,
+    states: (matching.length > 0 ? matching : all)
+      .sort((a, b) => b.exact - a.exact || b.stress - a.stress || order(a.key, b.key))
+      .slice(0, MAX_PARTITIONS_SENT)
+      .map(({ state }) => viewOf(state)),
+  };
+}
+
+function circuitView(breaker: Breaker, recorder: Recorder): CircuitView {
+  const { state, identity } = breaker;
+  const opening = state === 'closed' ? undefined : recorder.opening(identity);
+  const willProbe = state === 'open' && opening && opening.reason !== 'manual';
+  return {
+    partition: identity.partition,
+    state,
+    reason: opening?.reason,
+    openForMs: opening && now() - opening.at,
+    probeInMs: willProbe ? breaker.retryAfterMs(now()) : undefined,
+  };
+}
+
+export function breakerView(
+  breakers: Named<Breaker>,
+  filter: string,
+  recorder: Recorder,
+): PolicyView<CircuitView> {
+  const stress = { closed: 0, 'half-open': TROUBLED, open: TROUBLED + 1 };
+  return policyView(
+    breakers,
+    filter,
+    ({ state }) => stress[state],
+    (breaker) => circuitView(breaker, recorder),
+  );
+}
+
+export function bulkheadView(bulkheads: Named<Slots>, filter: string): PolicyView<SlotsView> {
+  return policyView(
+    bulkheads,
+    filter,
+    ({ active, queued, saturated }) => (saturated ? TROUBLED : 1 - 1 / (1 + active + queued)),
+    ({ identity: { partition }, active, queued, limit, saturated }) => ({
+      partition,
+      active,
+      queued,
+      limit,
+      saturated,
+    }),
+  );
+}

@@ -1,0 +1,120 @@
+import type { OnApplicationShutdown } from '@nestjs/common';
+import { LRUCache } from 'lru-cache';
+import { backgroundTimer, now } from '../core/clock.js';
+import type { ResilienceEvent } from '../core/events.js';
+import type { Pipeline } from '../pipeline/pipeline.js';
+import type { Runtime } from '../pipeline/runtime.js';
+import type { Counts, Series, Traffic } from './view.js';
+
+export const INTERVAL_MS = 5000;
+const MAX_INTERVALS = 60;
+/** "Now" is the interval that is filling and the two before it. */
+const RECENT_INTERVALS = 3;
+const MAX_OPENINGS = 10_000;
+
+const NO_CALLS: Counts = { ok: 0, cancelled: 0, degraded: 0, rejected: 0, failed: 0 };
+const SERIES = Object.keys(NO_CALLS) as Series[];
+
+interface Sample {
+  readonly at: number;
+  /** Running totals. A pipeline that is missing did not exist yet. */
+  readonly totals: ReadonlyMap<Pipeline, Counts>;
+}
+
+interface Opening {
+  readonly reason: string;
+  readonly at: number;
+}
+
+interface Circuit {
+  readonly policy: string;
+  readonly partition?: string;
+}
+
+const keyOf = ({ policy, partition }: Circuit): string => JSON.stringify([policy, partition]);
+
+function totalsOf({ stats: { calls } }: Pipeline): Counts {
+  return {
+    ok: calls.success + calls.replayed + calls.refused,
+    cancelled: calls.cancelled,
+    degraded: calls.degraded,
+    rejected: calls.rejected,
+    failed: calls.failure + calls.timeout,
+  };
+}
+
+/** Remembers the last five minutes. It samples counters, so a healthy call pays nothing for it. */
+export class Recorder implements OnApplicationShutdown {
+  private readonly samples: Sample[] = [];
+  private readonly openings = new LRUCache<string, Opening>({ max: MAX_OPENINGS });
+  /** When each fallback last answered, by method and label. Both are fixed by the code. */
+  private readonly answers = new Map<string, Map<string, number>>();
+  private readonly stopListening: () => void;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(readonly runtime: Runtime) {
+    this.stopListening = runtime.host.events.add((event) => {
+      this.note(event);
+    });
+    this.sample();
+  }
+
+  get intervals(): number {
+    return this.samples.length;
+  }
+
+  get recentMs(): number {
+    return now() - this.recentSince;
+  }
+
+  private get recentSince(): number {
+    return (this.samples.at(-RECENT_INTERVALS) ?? this.samples[0])?.at ?? 0;
+  }
+
+  traffic(pipeline: Pipeline): Traffic {
+    const totals = this.samples.map((sample) => sample.totals.get(pipeline) ?? NO_CALLS);
+    const latest = totalsOf(pipeline);
+    const traffic: Traffic = { history: {}, recent: { ...NO_CALLS } };
+    for (const series of SERIES) {
+      const calls = totals.map((start, at) => (totals[at + 1] ?? latest)[series] - start[series]);
+      if (calls.some(Boolean)) traffic.history[series] = calls;
+      traffic.recent[series] = calls.slice(-RECENT_INTERVALS).reduce((sum, count) => sum + count);
+    }
+    return traffic;
+  }
+
+  recentFallbacks(method: string): string[] {
+    const answers = [...(this.answers.get(method) ?? [])];
+    return answers.filter(([, at]) => at >= this.recentSince).map(([label]) => label);
+  }
+
+  /** Why a circuit last opened, and when it stopped being closed. */
+  opening(circuit: Circuit): Opening | undefined {
+    return this.openings.peek(keyOf(circuit));
+  }
+
+  onApplicationShutdown(): void {
+    clearTimeout(this.timer);
+    this.stopListening();
+  }
+
+  private sample(): void {
+    const totals = new Map(this.runtime.pipelines.map((it) => [it, totalsOf(it)]));
+    if (this.samples.push({ at: now(), totals }) > MAX_INTERVALS) this.samples.shift();
+    this.timer = backgroundTimer(INTERVAL_MS, () => {
+      this.sample();
+    });
+  }
+
+  private note(event: ResilienceEvent): void {
+    if (event.type === 'fallback') {
+      const labels = this.answers.get(event.method) ?? new Map<string, number>();
+      this.answers.set(event.method, labels.set(event.label, now()));
+    } else if (event.type === 'circuit-open') {
+      const earlier = event.reason === 'failures' ? undefined : this.opening(event);
+      this.openings.set(keyOf(event), { reason: event.reason, at: earlier?.at ?? now() });
+    } else if (event.type === 'circuit-closed') {
+      this.openings.delete(keyOf(event));
+    }
+  }
+}

@@ -1,0 +1,36 @@
+import { type DynamicModule, Module } from '@nestjs/common';
+import * as v from 'valibot';
+import { RUNTIME } from '../application/tokens.js';
+import { ResilienceConfigError } from '../core/errors.js';
+import { parse } from '../core/options.js';
+import type { Runtime } from '../pipeline/runtime.js';
+import { dashboardController } from './dashboard.controller.js';
+import { dashboardSchema, type ResilienceDashboardOptions } from './dashboard.options.js';
+import { Recorder } from './recorder.js';
+
+const WHERE = 'ResilienceDashboardModule.forRoot';
+
+function createRecorder(runtime?: Runtime): Recorder {
+  if (runtime) return new Recorder(runtime);
+  throw new ResilienceConfigError(WHERE, 'import ResilienceModule.forRoot() in the root module.');
+}
+
+/** Serves one live page that shows every policy of this instance. */
+@Module({})
+export class ResilienceDashboardModule {
+  static forRoot(options: ResilienceDashboardOptions): DynamicModule {
+    const settings = parse(v.optional(dashboardSchema, {}), options, WHERE);
+    return {
+      module: ResilienceDashboardModule,
+      imports: settings.imports,
+      controllers: [dashboardController(settings)],
+      providers: [
+        {
+          provide: Recorder,
+          inject: [{ token: RUNTIME, optional: true }],
+          useFactory: createRecorder,
+        },
+      ],
+    };
+  }
+}

@@ -1,0 +1,93 @@
+import { isObject } from '../core/types.js';
+import type { MethodSnapshot } from '../pipeline/snapshot.js';
+import { grown } from '../retry/backoff.js';
+import type { BackoffSettings } from '../retry/retry.options.js';
+import type { LatencyView, LinkView, Misfit } from './view.js';
+
+/** With fewer attempts than this, p99 is merely the slowest of them. */
+const MIN_ATTEMPTS = 100;
+const HEADROOM = 2;
+/** Below this, a garbage collection or one lost packet is enough to time a call out. */
+const MIN_SUGGESTION_MS = 100;
+const ROUND_NUMBERS = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10];
+/** Waits are added up for this many retries; leaving the rest out can only miss a flag. */
+const MAX_WAITS_SUMMED = 1000;
+
+type Links = readonly LinkView[];
+
+function setting(links: Links, kind: string, name: string): unknown {
+  return links.find((link) => link.kind === kind)?.settings[name];
+}
+
+/** A fixed number, or that end of a learnt range. */
+function bound(value: unknown, end: 'min' | 'max'): number | undefined {
+  const found = isObject(value) ? value[end] : value;
+  return typeof found === 'number' ? found : undefined;
+}
+
+/** What the waits between attempts come to when jitter is at its kindest. */
+function shortestWaits(backoff: unknown, retries: number): number {
+  if (!isObject(backoff)) return 0;
+  const { delay, factor, maxDelay, jitter } = backoff as BackoffSettings;
+  if (jitter === 'decorrelated') return retries * Math.min(delay, maxDelay);
+  let sum = 0;
+  for (let retry = 0; retry < Math.min(retries, MAX_WAITS_SUMMED); retry++) {
+    sum += grown(delay, factor, retry, maxDelay);
+  }
+  return sum * { none: 1, equal: 0.5, full: 0 }[jitter];
+}
+
+/** The limits in a pipeline that its total timeout never leaves room for. */
+export function misfits(links: Links): Misfit[] {
+  const totalMs = bound(setting(links, 'totalTimeout', 'limit'), 'max');
+  if (totalMs === undefined) return [];
+  const attempt = setting(links, 'attemptTimeout', 'limit');
+  const attempts = bound(setting(links, 'retry', 'attempts'), 'max') ?? 1;
+  const longestAttempt = bound(attempt, 'max') ?? 0;
+  const allAttempts =
+    attempts * (bound(attempt, 'min') ?? 0) +
+    shortestWaits(setting(links, 'retry', 'backoff'), attempts - 1);
+
+  const needs: [Misfit['what'], number | undefined][] = [
+    longestAttempt > totalMs ? ['attempt', longestAttempt] : ['retries', allAttempts],
+    ['queue', bound(setting(links, 'bulkhead', 'queueTimeout'), 'max')],
+    ['rate-limit', bound(setting(links, 'outboundRateLimit', 'maxWait'), 'max')],
+    ['hedge', bound(setting(links, 'hedge', 'delay'), 'min')],
+  ];
+  return needs.flatMap(([what, needsMs = 0]) =>
+    needsMs > totalMs ? [{ what, needsMs, totalMs }] : [],
+  );
+}
+
+/** The limit that one attempt meets first. */
+function timeoutOf(links: Links): LatencyView['timeout'] {
+  const limit = setting(links, 'attemptTimeout', 'limit');
+  const attempt = bound(limit, 'max') ?? Infinity;
+  const total = bound(setting(links, 'totalTimeout', 'limit'), 'max') ?? Infinity;
+  if (total < attempt) return { ms: total, kind: 'total' };
+  if (attempt === Infinity) return undefined;
+  return { ms: attempt, kind: isObject(limit) ? 'learnt' : 'attempt' };
+}
+
+function roundUp(ms: number): number {
+  const magnitude = 10 ** Math.floor(Math.log10(ms));
+  return magnitude * (ROUND_NUMBERS.find((round) => round * magnitude >= ms) ?? 10);
+}
+
+export function latencyView(
+  { pipeline, latencyMs, attempts }: MethodSnapshot,
+  healthy: boolean,
+): LatencyView | undefined {
+  if (!latencyMs) return undefined;
+  const { p50, p99 } = latencyMs;
+  const timeout = timeoutOf(pipeline);
+  const suggest = (): LatencyView['suggestion'] => {
+    if (timeout?.kind === 'learnt') return 'learnt';
+    // Attempts that were cut hide how long they would have taken.
+    if (timeout && p99 >= timeout.ms) return 'cut-off';
+    if (!healthy) return 'unhealthy';
+    if (attempts < MIN_ATTEMPTS) return 'few-calls';
+    return roundUp(Math.max(MIN_SUGGESTION_MS, p99 * HEADROOM));
+  };
+  return { p50, p99, timeout, suggestion: suggest() };
+}

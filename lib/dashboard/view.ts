@@ -1,0 +1,88 @@
+// What the server sends and the page draws.
+
+export type Health = 'failing' | 'degraded' | 'healthy' | 'idle';
+
+export type Series = 'ok' | 'cancelled' | 'degraded' | 'rejected' | 'failed';
+export type Counts = Record<Series, number>;
+
+export interface LinkView {
+  readonly kind: string;
+  readonly name: string;
+  readonly settings: Readonly<Record<string, unknown>>;
+}
+
+export interface Traffic {
+  /** Calls in each interval, oldest first. The last is still filling. Empty series are left out. */
+  readonly history: Partial<Record<Series, number[]>>;
+  /** The calls of the last `recentMs`. */
+  readonly recent: Counts;
+}
+
+export interface LatencyView {
+  readonly p50: number;
+  readonly p99: number;
+  readonly timeout?: { readonly ms: number; readonly kind: 'attempt' | 'total' | 'learnt' };
+  /** Milliseconds, or why there is none. */
+  readonly suggestion: number | 'few-calls' | 'cut-off' | 'unhealthy' | 'learnt';
+}
+
+/** Something that takes `needsMs`, inside a total timeout that is too short for it. */
+export interface Misfit {
+  readonly what: 'attempt' | 'retries' | 'queue' | 'rate-limit' | 'hedge';
+  readonly needsMs: number;
+  readonly totalMs: number;
+}
+
+export interface MethodView {
+  readonly name: string;
+  readonly pipeline: readonly LinkView[];
+  readonly traffic: Traffic;
+  readonly latency?: LatencyView;
+  /** The labels of the fallbacks that are answering now. */
+  readonly fallbacks: readonly string[];
+  readonly misfits: readonly Misfit[];
+}
+
+export interface CircuitView {
+  readonly partition?: string;
+  readonly state: 'closed' | 'open' | 'half-open';
+  readonly reason?: string;
+  readonly openForMs?: number;
+  readonly probeInMs?: number;
+}
+
+export interface SlotsView {
+  readonly partition?: string;
+  readonly active: number;
+  readonly queued: number;
+  readonly limit: number;
+  readonly saturated: boolean;
+}
+
+/** A breaker or bulkhead: its one state, or the worst few of its partitions. */
+export interface PolicyView<State> {
+  readonly name: string;
+  readonly partitioned: boolean;
+  readonly total: number;
+  /** How many are not closed, or are full. */
+  readonly troubled: number;
+  readonly states: readonly State[];
+}
+
+export interface DependencyView {
+  readonly name: string;
+  readonly health: Health;
+  readonly breaker?: PolicyView<CircuitView>;
+  readonly bulkheads: readonly PolicyView<SlotsView>[];
+  readonly methods: readonly MethodView[];
+}
+
+export interface Overview {
+  readonly instance: string;
+  readonly actions: boolean;
+  readonly intervalMs: number;
+  readonly intervals: number;
+  readonly recentMs: number;
+  /** Worst first. */
+  readonly dependencies: readonly DependencyView[];
+}
