@@ -58,6 +58,8 @@ export class Invocation {
   forbidsRetry: ((error: unknown) => boolean) | undefined;
   /** Failures that a retry below this call gave up on. */
   spentErrors: unknown[] | undefined;
+  /** Recognises such a failure in another form, as when it was handed over as a response. */
+  spentIf: ((error: unknown) => boolean) | undefined;
 
   constructor(
     readonly site: Site,

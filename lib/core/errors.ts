@@ -1,6 +1,6 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { processWide } from './process-wide.js';
-import { isObject } from './types.js';
+import { guarded, isObject } from './types.js';
 
 const KIND = Symbol.for('nestjs-ballast.error');
 
@@ -42,7 +42,8 @@ export abstract class ResilienceError extends HttpException {
 Object.defineProperty(ResilienceError.prototype, KIND, { value: true });
 
 export function isResilienceError(error: unknown, code?: string): error is ResilienceError {
-  return isObject(error) && KIND in error && (code === undefined || error.code === code);
+  if (!isObject(error)) return false;
+  return guarded(() => KIND in error && (code === undefined || error.code === code)) ?? false;
 }
 
 /** A timeout ran out. It does not say whether the work took effect. */
@@ -100,6 +101,6 @@ export function abortError(message: string): Error {
 }
 
 export function messageOf(error: unknown): string {
-  if (isObject(error)) return typeof error.message === 'string' ? error.message : 'unknown error';
-  return String(error);
+  const message = guarded(() => (isObject(error) ? error.message : String(error)));
+  return typeof message === 'string' ? message : 'unknown error';
 }

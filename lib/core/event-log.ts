@@ -4,7 +4,7 @@ import { classify } from './classify.js';
 import { backgroundTimer, now } from './clock.js';
 import { messageOf } from './errors.js';
 import type { ResilienceEvent, WithheldReason } from './events.js';
-import { isObject } from './types.js';
+import { guarded, isObject } from './types.js';
 
 const QUIET_MS = 30_000;
 const MAX_TOPICS = 2_000;
@@ -168,6 +168,6 @@ export class EventLog {
 
 /** The stack without the message, which was written quoted. */
 function stackFrames(error: unknown): string | undefined {
-  if (!isObject(error) || typeof error.stack !== 'string') return undefined;
-  return error.stack.replace(messageOf(error), '');
+  const stack = guarded(() => isObject(error) && error.stack);
+  return typeof stack === 'string' ? stack.replace(messageOf(error), '') : undefined;
 }

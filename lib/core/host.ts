@@ -5,7 +5,7 @@ import { EventLog } from './event-log.js';
 import type { ResilienceEvent } from './events.js';
 import { Listeners } from './listeners.js';
 import type { CallOutcome } from './stats.js';
-import { isObject } from './types.js';
+import { guarded, isObject } from './types.js';
 
 export interface ClassifierOptions {
   /** Classes of errors that are answers, not outages, such as `CardDeclinedError`. */
@@ -108,9 +108,8 @@ export class Host {
   }
 
   private warnOfUnknownClass(error: unknown): void {
-    const name =
-      isObject(error) && typeof error.constructor === 'function' && error.constructor.name;
-    if (name === false || BUILT_IN_CLASSES.includes(name)) return;
+    const name = guarded(() => isObject(error) && error.constructor.name);
+    if (typeof name !== 'string' || BUILT_IN_CLASSES.includes(name)) return;
     this.log.warnOnce(
       `${name} is not a known kind of error, so it is retried, counted by breakers and replaced ` +
         `by fallbacks. If it is an answer rather than an outage, list it in ` +

@@ -19,3 +19,12 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
 export function ignore(): void {
   // For outcomes that are handled elsewhere.
 }
+
+/** For reading what a user threw, whose getters and proxies may throw in turn. */
+export function guarded<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

@@ -24,6 +24,8 @@ export interface Link {
 export interface FixedLinks {
   readonly fallback?: Link;
   readonly idempotent?: Link;
+  /** Reorders or wraps the links, where the usual chain does not fit. */
+  readonly arrange?: (links: Link[]) => Link[];
 }
 
 /** The chain of one method or preset. */
@@ -54,7 +56,7 @@ export class Pipeline implements Site {
       const { key: kind, name, settings } = stage;
       return policy && { policy, describes: [{ kind, name, settings }] };
     });
-    const links = [
+    const usual = [
       this.fixed.fallback,
       this.timeoutLink('total', timeouts.total),
       this.fixed.idempotent,
@@ -65,6 +67,7 @@ export class Pipeline implements Site {
         describes: [{ kind: 'custom', name: policy.constructor.name, settings: {} }],
       })),
     ].filter((link) => link !== undefined);
+    const links = this.fixed.arrange?.(usual) ?? usual;
 
     this.description = links.flatMap(({ describes }) => describes);
     this.needsContext =

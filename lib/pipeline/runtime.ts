@@ -9,7 +9,7 @@ import { merge } from './merge.js';
 import { methodPipeline } from './method-pipeline.js';
 import { traitsOf } from './method-traits.js';
 import { checkPreset, type Configuration, type Layer } from './module-options.js';
-import { Pipeline } from './pipeline.js';
+import { type FixedLinks, Pipeline } from './pipeline.js';
 import { agreeOnNames, resolveStages, type StageRequest } from './resolve-stages.js';
 import { SharedStates } from './shared-states.js';
 import { type Preset, STAGE_KEYS } from './stages.js';
@@ -77,8 +77,8 @@ export class Runtime implements Surroundings {
   }
 
   /** Adds a pipeline that belongs to no method, such as an HTTP client's. */
-  addPipeline(request: StageRequest): Pipeline {
-    const pipeline = new Pipeline(this.host, request);
+  addPipeline(request: StageRequest, fixed?: FixedLinks): Pipeline {
+    const pipeline = new Pipeline(this.host, request, false, fixed);
     this.assemble([...this.pipelines, pipeline], this.configuration);
     return pipeline;
   }

@@ -1,5 +1,6 @@
 import { type Call, invocationsFrom } from '../core/call.js';
 import { causeChain } from '../core/classify.js';
+import { guarded } from '../core/types.js';
 
 /** A long call may see many inner retries give up; only the latest can still be on their way out. */
 const MAX_REMEMBERED = 100;
@@ -15,8 +16,11 @@ export function markSpent(call: Call, error: unknown): void {
 
 /** Whether a retry gave up on this failure, or on its cause, during this call. */
 export function isSpent(call: Call, error: unknown): boolean {
-  const { spentErrors } = call.invocation;
+  const { spentErrors, spentIf } = call.invocation;
   if (!spentErrors) return false;
-  const causes = causeChain(error).flatMap((link) => [link, link.cause ?? link]);
-  return [error, ...causes].some((link) => spentErrors.includes(link));
+  if (spentIf?.(error)) return true;
+  const chain = causeChain(error);
+  // A cause that is no object, such as a string, is not in the chain.
+  const lastCause = guarded(() => chain.at(-1)?.cause);
+  return [error, ...chain, lastCause ?? error].some((link) => spentErrors.includes(link));
 }
