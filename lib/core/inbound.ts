@@ -1,12 +1,39 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import type { AnyFunction } from './types.js';
 
+export interface ResponseHead {
+  readonly status: number;
+  /** Only those that describe the content, by lower-case name. */
+  readonly headers: Readonly<Record<string, string | string[]>>;
+}
+
+export interface WholeResponse extends ResponseHead {
+  readonly body: Buffer;
+}
+
+/** Hears of a response before it leaves; a stream has no `body`. A promise holds it back. */
+export type ResponseListener = (
+  response: ResponseHead & { readonly body?: Buffer },
+) => Promise<void> | undefined;
+
+/** The response to a request, on a transport where it can be recorded and replayed as bytes. */
+export interface Outbound {
+  /** What has been set so far. */
+  head(): ResponseHead;
+  capture(listener: ResponseListener): void;
+  /** Sends this in place of whatever the route answers. Gives what the handler should return. */
+  replay(response: WholeResponse, handlerSends: boolean): unknown;
+  /** Says that the response which the route is about to make comes from a stored result. */
+  markReplayed(head: ResponseHead | undefined): void;
+}
+
 /** The request or message that is being served, as far as policies need to know it. */
 export interface Inbound {
   /** What the user's `scope(request)` receives. */
   readonly request: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
+  readonly outbound?: Outbound;
   header(name: string): string | undefined;
   /** What was sent with it. Throws if some of that, such as an upload, cannot be seen. */
   payload(): unknown;

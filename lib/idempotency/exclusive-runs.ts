@@ -1,11 +1,14 @@
-import { isObservable, lastValueFrom, type Observable, takeUntil, toArray, fromEvent } from 'rxjs';
-import type { Call, Operation, Work } from '../core/call.js';
+import { fromEvent, isObservable, lastValueFrom, type Observable, takeUntil, toArray } from 'rxjs';
+import type { Call } from '../core/call.js';
 import { isUncertain } from '../core/classify.js';
-import { currentCall } from '../core/context.js';
+import { currentCall, scopes } from '../core/context.js';
 import { undeclaredObservable } from '../core/run-work.js';
+import type { Scope } from '../core/scope.js';
 import { ignore } from '../core/types.js';
 import { unlessCancelled } from '../core/wait.js';
 import type { Result } from './record.js';
+import type { RecordKeeper } from './record-keeper.js';
+import type { Transactions } from './transactions.js';
 
 /**
  * The runs of the method under one claim. They never overlap: an attempt that finds a timed-out
@@ -19,37 +22,44 @@ export class ExclusiveRuns {
   /** Whether some run ended without anyone knowing what it had done. */
   uncertain = false;
   private endedLate = false;
+  private scope: Scope | undefined;
 
   constructor(
-    private readonly method: Work,
-    private readonly operation: Operation,
-    private readonly isFinal: (error: unknown) => boolean,
+    private readonly method: (call: Call) => Promise<Result>,
+    private readonly keeper: RecordKeeper,
+    readonly transactions: Transactions | undefined,
   ) {}
 
   readonly work = async (call: Call): Promise<unknown> => {
     const { running } = this;
     if (running) await unlessCancelled(call, () => running);
     const { last } = this;
-    if (last && this.endedLate) {
+    if (last && (this.endedLate || this.transactions?.committed)) {
       if (last.kind !== 'error') return last.content;
-      if (this.isFinal(last.content)) throw last.content;
+      if (this.keeper.isFinal(last.content)) throw last.content;
     }
-    if (this.uncertain) this.operation.recovered = true;
+    if (this.uncertain) (call.invocation.operation ??= {}).recovered = true;
     return this.run(call);
   };
 
+  /** Whether the code that asks was started by the method. */
+  isInside(): boolean {
+    let scope = scopes.getStore();
+    while (scope && scope !== this.scope) scope = scope.parent;
+    return scope !== undefined;
+  }
+
   private async run(call: Call): Promise<unknown> {
+    const { transactions } = this;
     let finished = ignore;
     this.running = new Promise((resolve) => (finished = resolve));
+    this.scope = scopes.getStore();
     try {
-      const content = await this.method(call);
-      this.last = isObservable(content)
-        ? { kind: 'values', content: await collect(content, call) }
-        : { kind: 'value', content };
+      this.last = await (transactions?.run(() => this.method(call)) ?? this.method(call));
       return this.last.content;
     } catch (error) {
       this.last = { kind: 'error', content: error };
-      if (call.cancellation || isUncertain(error)) this.uncertain = true;
+      if (!transactions && (call.cancellation || isUncertain(error))) this.uncertain = true;
       throw error;
     } finally {
       this.endedLate = call.cancellation !== undefined;
@@ -60,9 +70,15 @@ export class ExclusiveRuns {
 }
 
 /** An idempotent Observable is one operation: nothing is emitted until all of it is recorded. */
-async function collect(source: Observable<unknown>, { invocation }: Call): Promise<unknown[]> {
+export async function resultOf(returned: unknown, { invocation }: Call): Promise<Result> {
+  const content: unknown = await returned;
+  if (!isObservable(content)) return { kind: 'value', content };
   const { stream, site } = invocation;
   if (!stream && !site.isHandler) throw undeclaredObservable(site.label);
+  return { kind: 'values', content: await collect(content) };
+}
+
+async function collect(source: Observable<unknown>): Promise<unknown[]> {
   const { signal } = currentCall();
   signal.throwIfAborted();
   const values = await lastValueFrom(source.pipe(takeUntil(fromEvent(signal, 'abort')), toArray()));

@@ -40,7 +40,8 @@ export interface IdempotencyStore {
   /**
    * For `transactional`: runs `work` in a new transaction, completes the claim in it with the
    * record that `work` gives, and commits. If `work` throws, it rolls back and rethrows that error;
-   * if the claim has another owner by then, it rolls back and resolves with false.
+   * if the claim has another owner by then, or already has a result, it rolls back and resolves
+   * with false. Any other rejection leaves open whether it committed.
    */
   transact?(claim: IdempotencyClaim, work: () => Promise<string>): Promise<boolean>;
 }

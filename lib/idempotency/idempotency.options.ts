@@ -51,6 +51,8 @@ export interface IdempotentOptions extends CommonOptions {
   key?: (...args: UserValue[]) => string | number | bigint | null | undefined;
   /** The namespace of its keys. Set it, so that they survive a rename. Default: `Class.method`. */
   name?: string;
+  /** Runs each attempt in a transaction of the store, which the record commits with. Default: false. */
+  transactional?: boolean;
 }
 
 export interface IdempotencyModuleOptions extends CommonOptions {
@@ -103,6 +105,7 @@ export const idempotentSchema = options({
   ...common,
   key: v.optional(callback<(...args: unknown[]) => unknown>()),
   name: v.optional(name),
+  transactional: v.optional(flag, false),
 });
 
 export const idempotencyModuleSchema = options({ ...common, store: v.optional(store) });
@@ -110,4 +113,6 @@ export const idempotencyModuleSchema = options({ ...common, store: v.optional(st
 export type IdempotentSettings = v.InferOutput<typeof idempotentSchema> & {
   readonly name: string;
   readonly store: IdempotencyStore;
+  /** Set on an HTTP route. `handlerSends`: it took `@Res()`, so what it returns is not its answer. */
+  readonly http?: { readonly handlerSends: boolean };
 };

@@ -1,25 +1,26 @@
 import { randomUUID } from 'node:crypto';
 import { from } from 'rxjs';
 import type { Call } from '../core/call.js';
-import { isUncertain, ownErrorIn } from '../core/classify.js';
-import { isHttpException } from '../core/error-shapes.js';
-import { permanent } from '../core/errors.js';
+import { isUncertain } from '../core/classify.js';
+import { digest } from '../core/digest.js';
+import { isResilienceError, permanent } from '../core/errors.js';
 import type { Host } from '../core/host.js';
+import type { Outbound } from '../core/inbound.js';
 import { CANCELLABLE, type Next, type Policy } from '../core/policy.js';
-import { isObject } from '../core/types.js';
-import { sleep, unlessCancelled } from '../core/wait.js';
-import { ClassRegistry } from './class-registry.js';
-import { ExclusiveRuns } from './exclusive-runs.js';
-import type { ClaimResult, IdempotencyClaim } from './idempotency-store.js';
+import { ignore, isObject } from '../core/types.js';
+import { unlessCancelled } from '../core/wait.js';
+import { Bidder } from './bidder.js';
+import { ExclusiveRuns, resultOf } from './exclusive-runs.js';
+import { HeldClaim } from './held-claim.js';
+import type { IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError, type IdempotencyProblem } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 import { identify } from './identify.js';
-import { readRecord, type Result, writeRecord } from './record.js';
+import type { Replayable, Result } from './record.js';
+import { RecordKeeper } from './record-keeper.js';
+import { RouteSettlement, Settlement } from './settlement.js';
 import { StoreClient } from './store-client.js';
-
-const DEFAULT_WAIT_MS = 30_000;
-const FIRST_POLL_MS = 20;
-const LONGEST_POLL_MS = 500;
+import { Transactions } from './transactions.js';
 
 const REFUSALS = {
   running: 'KEY_IN_USE',
@@ -27,13 +28,14 @@ const REFUSALS = {
   mismatch: 'KEY_REUSED',
 } as const;
 
+const NO_RESULT: Result = { kind: 'value', content: null };
+
 /** Runs what is inside it once for each key, and replays the result after that. */
 export class IdempotencyPolicy implements Policy {
   readonly [CANCELLABLE] = true;
   private readonly client: StoreClient;
-  private readonly classes: ClassRegistry;
-  /** Duplicates in this process, by key, which need not wait for their next poll. */
-  private readonly waiting = new Map<string, Set<() => void>>();
+  private readonly bidder: Bidder;
+  private readonly keeper: RecordKeeper;
 
   constructor(
     private readonly settings: IdempotentSettings,
@@ -43,161 +45,117 @@ export class IdempotencyPolicy implements Policy {
     this.client = new StoreClient(settings, host, (error) => {
       host.emit({ type: 'idempotency-store-failed', policy: settings.name, method, error });
     });
-    this.classes = new ClassRegistry(settings.types, (name) => {
-      host.log.warnOnce(
-        `A result of ${method} holds a ${name}, which no other process can replay. ` +
-          `Add \`types: [${name}]\` to its @Idempotent.`,
-      );
-    });
+    this.bidder = new Bidder(settings, this.client);
+    this.keeper = new RecordKeeper(settings, host, method);
   }
 
   async intercept(call: Call, next: Next): Promise<unknown> {
     const { settings } = this;
-    const identity = identify(settings, call.invocation);
-    if (!identity) return next(call);
-
-    const claim: IdempotencyClaim = {
-      ...identity,
-      owner: randomUUID(),
-      leaseMs: Math.ceil(settings.lease),
-      ttlMs: Math.ceil(settings.ttl),
-      takeOver: settings.onUnknown === 'rerun',
-    };
-    const answer = await this.claimOrWait(call, claim);
-    if (answer.state === 'claimed') return this.runOnce(call, next, claim, answer.recovered);
-    if (answer.state === 'done') return this.replay(call, answer.record);
-    return this.refuse(call, REFUSALS[answer.state]);
-  }
-
-  private async claimOrWait(call: Call, claim: IdempotencyClaim): Promise<ClaimResult> {
     const { invocation } = call;
-    const waitUntil =
-      invocation.now + (this.settings.wait ?? (invocation.route ? 0 : DEFAULT_WAIT_MS));
-    for (let pollMs = FIRST_POLL_MS; ; pollMs = Math.min(LONGEST_POLL_MS, pollMs * 2)) {
-      const signalled = { settled: false, wake: undefined as (() => void) | undefined };
-      const stopWatching = this.watch(claim.key, () => {
-        signalled.settled = true;
-        signalled.wake?.();
-      });
-      try {
-        const answer = await this.tryClaim(call, claim);
-        const leftMs = waitUntil - invocation.now;
-        if (answer.state !== 'running' || leftMs <= 0 || this.host.stopped) return answer;
-        await sleep(call, signalled.settled ? 0 : Math.min(pollMs, leftMs), (wake) => {
-          signalled.wake = wake;
-          return undefined;
-        });
-      } finally {
-        stopWatching();
-      }
+    const { transactional } = settings;
+    const identity = identify(settings, invocation);
+    if (!identity && !transactional) return next(call);
+
+    // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
+    const bid = identity ?? { key: digest(randomUUID()), fingerprint: '' };
+    for (let isFirstBid = true; ; isFirstBid = false) {
+      const claim: IdempotencyClaim = {
+        ...bid,
+        owner: randomUUID(),
+        leaseMs: Math.ceil(settings.lease),
+        ttlMs: Math.ceil(settings.ttl),
+        takeOver: transactional || settings.onUnknown === 'rerun',
+      };
+      const answer = await this.bidder.bid(call, claim);
+      if (answer.state === 'done') return this.replay(call, answer.record);
+      if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state]);
+
+      // A transaction that left no record left nothing else either.
+      const recovered = answer.recovered && !transactional;
+      if (recovered) invocation.emit({ type: 'idempotent-recovered', policy: settings.name });
+      if (identity) invocation.operation = { id: claim.key, recovered };
+      const outcome = await this.runOnce(call, next, claim, identity !== undefined);
+      if (outcome) return deliver(outcome);
+      if (!isFirstBid) return this.refuse(call, 'KEY_IN_USE');
     }
   }
 
-  private async tryClaim(call: Call, claim: IdempotencyClaim): Promise<ClaimResult> {
-    let pending: Promise<ClaimResult> | undefined;
-    try {
-      return await unlessCancelled(call, () => (pending = this.client.claim(claim)));
-    } catch (error) {
-      if (!call.cancellation) return this.refuse(call, 'STORE_UNAVAILABLE', error);
-      pending
-        ?.then(({ state }) => (state === 'claimed' ? this.client.release(claim) : undefined))
-        .catch(() => undefined);
-      throw error;
-    }
-  }
-
-  private watch(key: string, listener: () => void): () => void {
-    const listeners = this.waiting.get(key) ?? new Set();
-    this.waiting.set(key, listeners.add(listener));
-    return () => {
-      if (listeners.delete(listener) && listeners.size === 0) this.waiting.delete(key);
-    };
-  }
-
+  /** Gives nothing if a transaction was rolled back for another owner, whose result then counts. */
   private async runOnce(
     call: Call,
     next: Next,
     claim: IdempotencyClaim,
-    recovered: boolean,
-  ): Promise<unknown> {
+    hasKey: boolean,
+  ): Promise<Result | undefined> {
+    const { settings, keeper, host } = this;
     const { invocation } = call;
-    if (recovered) invocation.emit({ type: 'idempotent-recovered', policy: this.settings.name });
-    invocation.operation = { id: claim.key, recovered };
-    const runs = new ExclusiveRuns(call.work, invocation.operation, (error) => this.isFinal(error));
-    if (!claim.takeOver) invocation.forbidsRetry = (error) => runs.uncertain || isUncertain(error);
+    host.workBegan();
+    const held = new HeldClaim(claim, this.client, () => {
+      this.bidder.wake(claim.key);
+      host.workEnded();
+    });
+    const transactions = settings.transactional
+      ? new Transactions(settings.store, held, settings.name, (result) =>
+          keeper.write(hasKey ? result : NO_RESULT),
+        )
+      : undefined;
+    const method = async (attempt: Call): Promise<Result> => {
+      // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
+      if (attempt.cancellation) throw attempt.cancelledError(attempt.cancellation);
+      if (held.lost) throw new IdempotencyError('KEY_IN_USE', settings.name);
+      return settlement.annotate(await resultOf(call.work(attempt), attempt));
+    };
+    const runs = new ExclusiveRuns(method, keeper, transactions);
+    const outbound = hasKey ? this.outboundOf(call) : undefined;
+    const settlement: Settlement = outbound
+      ? new RouteSettlement(held, runs, keeper, invocation, outbound, this.handlerSends)
+      : new Settlement(held, runs, keeper);
+
+    invocation.forbidsRetry = (error) =>
+      held.lost || (!claim.takeOver && (runs.uncertain || isUncertain(error)));
     const inner = call.derive();
     inner.work = runs.work;
+    const outcome = await next(inner).then(
+      (content): Result => ({ kind: runs.last?.kind === 'values' ? 'values' : 'value', content }),
+      (content: unknown): Result => ({ kind: 'error', content }),
+    );
 
-    this.host.workBegan();
-    const stopRenewing = this.client.keepAlive(claim);
-    const settle = (): Promise<void> => this.settle(claim, runs, stopRenewing);
-    let result: Result;
-    try {
-      const content = await next(inner);
-      result = { kind: runs.last?.kind === 'values' ? 'values' : 'value', content };
-      runs.last = result;
-    } catch (content) {
-      result = { kind: 'error', content };
-    }
-
-    // A run that outlives its caller keeps the claim, and its result still counts.
-    const settled = runs.running ? runs.running.then(settle) : settle();
+    const settled = settlement.conclude(outcome);
     // A result in hand is the caller's, even if the deadline passes while it is being saved.
-    if (!runs.running) await unlessCancelled(call, () => settled).catch(() => undefined);
-    return deliver(result);
+    if (settled) await unlessCancelled(call, () => settled).catch(ignore);
+    const isDisplaced = transactions?.displaced && isResilienceError(outcome.content);
+    return isDisplaced ? undefined : outcome;
   }
 
-  private async settle(
-    claim: IdempotencyClaim,
-    { last, uncertain }: ExclusiveRuns,
-    stopRenewing: () => Promise<unknown> | undefined,
-  ): Promise<void> {
-    const done = (): void => {
-      void stopRenewing();
-      for (const wake of this.waiting.get(claim.key) ?? []) wake();
-      this.host.workEnded();
-    };
-    if (last && (last.kind !== 'error' || this.isFinal(last.content))) {
-      await this.client.save(claim, this.recordOf(last), done);
-      return;
-    }
-    // A renewal that landed after this write would hold the key for another lease.
-    await stopRenewing();
-    await (uncertain ? this.client.leaveUnknown(claim) : this.client.release(claim));
-    done();
+  private get handlerSends(): boolean {
+    return this.settings.http?.handlerSends ?? false;
   }
 
-  private isFinal(error: unknown): boolean {
-    const { host } = this;
-    const { storeIf } = this.settings;
-    const kind = host.classify(error);
-    if (ownErrorIn(error) || kind === 'cancelled') return false;
-    const chosen = storeIf && host.ask('storeIf', () => Boolean(storeIf(error)));
-    return chosen ?? (kind === 'permanent' && isHttpException(error));
-  }
-
-  private recordOf(result: Result): string {
-    return writeRecord(result, this.classes, this.settings.maxResultBytes, (reason) => {
-      this.host.log.warnOnce(
-        `A result of ${this.method} cannot be replayed, as ${reason}. ` +
-          'Duplicates get RECORD_UNREADABLE. Return plain data, or classes with public fields.',
-      );
-    });
+  private outboundOf({ invocation }: Call): Outbound | undefined {
+    return this.settings.http && invocation.route?.outbound;
   }
 
   private replay(call: Call, record: string): unknown {
-    let result: Result;
+    const outbound = this.outboundOf(call);
+    let stored: Replayable;
     try {
-      result = readRecord(record, this.classes);
+      stored = this.keeper.read(record);
+      if (stored.kind === 'response' && !outbound) throw new Error('it is an HTTP response');
+      if (outbound && this.handlerSends && stored.kind.startsWith('value')) {
+        throw new Error('it is a value, and the route takes @Res()');
+      }
     } catch (error) {
       this.host.log.fault(`A stored result of ${this.method} cannot be replayed`, error);
       return this.refuse(call, 'RECORD_UNREADABLE', error);
     }
     call.invocation.answeredBy = 'replay';
     call.invocation.emit({ type: 'idempotent-replay', policy: this.settings.name });
+    if (stored.kind === 'response') return outbound?.replay(stored, this.handlerSends);
+
+    outbound?.markReplayed(stored.head);
     // What was stored is an answer, whatever its kind: no policy outside may retry or replace it.
-    if (result.kind === 'error' && isObject(result.content)) permanent(result.content);
-    return deliver(result);
+    if (stored.kind === 'error' && isObject(stored.content)) permanent(stored.content);
+    return deliver(stored);
   }
 
   private refuse(call: Call, problem: IdempotencyProblem, cause?: unknown): Promise<never> {

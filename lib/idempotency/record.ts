@@ -1,4 +1,5 @@
 import { messageOf } from '../core/errors.js';
+import type { ResponseHead, WholeResponse } from '../core/inbound.js';
 import type { ClassRegistry } from './class-registry.js';
 import { decodeValue, type Encoded, encodeValue } from './value-codec.js';
 
@@ -8,38 +9,75 @@ export const RECORD_VERSION = 1;
 export interface Result {
   readonly kind: 'value' | 'values' | 'error';
   readonly content: unknown;
+  /** On a route, the status and headers that the handler had set. */
+  readonly head?: ResponseHead;
 }
 
-type StoredRecord = { v: number } & (
-  { kind: Result['kind']; content: Encoded } | { kind: 'unreadable'; reason: string }
-);
+export type Replayable = Result | ({ readonly kind: 'response' } & WholeResponse);
+
+interface Unreadable {
+  readonly kind: 'unreadable';
+  readonly reason: string;
+}
+
+export type Recordable = Replayable | Unreadable;
+
+type Stored =
+  | { kind: Result['kind']; content: Encoded; head?: ResponseHead }
+  | ({ kind: 'response'; body: string } & ResponseHead)
+  | Unreadable;
+
+const versioned = (stored: Stored): string => JSON.stringify({ v: RECORD_VERSION, ...stored });
+
+function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: number): string {
+  if (outcome.kind === 'unreadable') throw new Error(outcome.reason);
+  if (outcome.kind === 'response') {
+    const { kind, status, headers, body } = outcome;
+    if (body.length <= maxBytes) {
+      return versioned({ kind, status, headers, body: body.toString('base64') });
+    }
+  } else {
+    const { kind, content, head } = outcome;
+    const record = versioned({ kind, content: encodeValue(content, registry), head });
+    if (Buffer.byteLength(record) <= maxBytes) return record;
+  }
+  throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
+}
 
 /** A result that cannot be kept is recorded as such, so that the work is still not repeated. */
 export function writeRecord(
-  { kind, content }: Result,
+  outcome: Recordable,
   registry: ClassRegistry,
   maxBytes: number,
   onUnreadable: (reason: string) => void,
 ): string {
   try {
-    const record = JSON.stringify({
-      v: RECORD_VERSION,
-      kind,
-      content: encodeValue(content, registry),
-    } satisfies StoredRecord);
-    if (Buffer.byteLength(record) <= maxBytes) return record;
-    throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
+    return serialize(outcome, registry, maxBytes);
   } catch (error) {
     const reason = messageOf(error);
     onUnreadable(reason);
-    return JSON.stringify({ v: RECORD_VERSION, kind: 'unreadable', reason } satisfies StoredRecord);
+    return versioned({ kind: 'unreadable', reason });
   }
 }
 
 /** Throws, with the reason, if the result cannot be restored whole. */
-export function readRecord(text: string, registry: ClassRegistry): Result {
-  const record = JSON.parse(text) as StoredRecord;
+export function readRecord(text: string, registry: ClassRegistry): Replayable {
+  const record = JSON.parse(text) as Stored & { v: number };
   if (record.v !== RECORD_VERSION) throw new Error(`its format version is ${record.v}`);
-  if (record.kind === 'unreadable') throw new Error(record.reason);
-  return { kind: record.kind, content: decodeValue(record.content, registry) };
+  switch (record.kind) {
+    case 'unreadable':
+      throw new Error(record.reason);
+    case 'response': {
+      const { kind, status, headers, body } = record;
+      return { kind, status, headers, body: Buffer.from(body, 'base64') };
+    }
+    case 'value':
+    case 'values':
+    case 'error': {
+      const { kind, content, head } = record;
+      return { kind, content: decodeValue(content, registry), head };
+    }
+    default:
+      throw new Error('its kind is from a later release');
+  }
 }

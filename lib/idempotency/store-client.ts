@@ -41,14 +41,16 @@ export class StoreClient {
     }
   }
 
-  /** Renews the lease until the returned function is called, or for the record's ttl at most. */
-  keepAlive(claim: IdempotencyClaim): () => Promise<unknown> | undefined {
+  /** Renews the lease until the returned function is called; for hung work, a day or the ttl. */
+  keepAlive(claim: IdempotencyClaim, onLost: () => void): () => Promise<unknown> | undefined {
     const endsAt = now() + Math.max(claim.ttlMs, 24 * 3600_000);
     let inFlight: Promise<unknown> | undefined;
     const renew = (): void => {
       if (now() >= endsAt) return;
       timer = this.renewals.start(now(), renew);
-      inFlight = this.bounded(() => this.store.renew(claim)).catch(this.onFailure);
+      inFlight = this.bounded(() => this.store.renew(claim)).then((isOwner) => {
+        if (!isOwner) onLost();
+      }, this.onFailure);
     };
     let timer = this.renewals.start(now(), renew);
     return () => {
@@ -82,8 +84,14 @@ export class StoreClient {
   }
 
   /** If either of these fails, the lease lapses by itself, which errs on the safe side. */
-  async release(claim: IdempotencyClaim): Promise<void> {
-    await this.bounded(() => this.store.release(claim)).catch(this.onFailure);
+  async release(claim: IdempotencyClaim): Promise<boolean> {
+    try {
+      await this.bounded(() => this.store.release(claim));
+      return true;
+    } catch (error) {
+      this.onFailure(error);
+      return false;
+    }
   }
 
   async leaveUnknown(claim: IdempotencyClaim): Promise<void> {

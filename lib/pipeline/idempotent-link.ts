@@ -28,9 +28,16 @@ export function idempotentLink(
     );
   }
   const settings = { ...parsed, name, store: store ?? surroundings.defaultStore(where) };
-  const { ttl, lease, onUnknown } = settings;
+  const { ttl, lease, onUnknown, transactional } = settings;
+  if (transactional && typeof settings.store.transact !== 'function') {
+    throw new ResilienceConfigError(
+      where,
+      'option "transactional" needs a store with transactions. Pass a PostgresIdempotencyStore ' +
+        'to forRoot({ idempotency: { store } }).',
+    );
+  }
   return {
     policy: new IdempotencyPolicy(settings, surroundings.host, label),
-    describes: [{ kind: 'idempotent', name, settings: { ttl, lease, onUnknown } }],
+    describes: [{ kind: 'idempotent', name, settings: { ttl, lease, onUnknown, transactional } }],
   };
 }

@@ -1,0 +1,47 @@
+import { ownErrorIn } from '../core/classify.js';
+import { isHttpException } from '../core/error-shapes.js';
+import type { Host } from '../core/host.js';
+import { ClassRegistry } from './class-registry.js';
+import type { IdempotentSettings } from './idempotency.options.js';
+import { readRecord, type Recordable, type Replayable, writeRecord } from './record.js';
+
+/** Decides which of one method's outcomes are kept, and turns them into records and back. */
+export class RecordKeeper {
+  private readonly classes: ClassRegistry;
+
+  constructor(
+    private readonly settings: IdempotentSettings,
+    private readonly host: Host,
+    private readonly method: string,
+  ) {
+    this.classes = new ClassRegistry(settings.types, (name) => {
+      host.log.warnOnce(
+        `A result of ${method} holds a ${name}, which no other process can replay. ` +
+          `Add \`types: [${name}]\` to its @Idempotent.`,
+      );
+    });
+  }
+
+  /** Whether a failure is the operation's answer, to be replayed. */
+  isFinal(error: unknown): boolean {
+    const { host } = this;
+    const { storeIf } = this.settings;
+    const kind = host.recognise(error);
+    if (ownErrorIn(error) || kind === 'cancelled') return false;
+    const chosen = storeIf && host.ask('storeIf', () => Boolean(storeIf(error)));
+    return chosen ?? (kind === 'permanent' && isHttpException(error));
+  }
+
+  write(outcome: Recordable): string {
+    return writeRecord(outcome, this.classes, this.settings.maxResultBytes, (reason) => {
+      this.host.log.warnOnce(
+        `A result of ${this.method} cannot be replayed, as ${reason}. ` +
+          'Duplicates do not run, and get RECORD_UNREADABLE.',
+      );
+    });
+  }
+
+  read(record: string): Replayable {
+    return readRecord(record, this.classes);
+  }
+}

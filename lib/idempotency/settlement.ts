@@ -1,0 +1,148 @@
+import { HttpException } from '@nestjs/common';
+import type { Invocation } from '../core/call.js';
+import { isUncertain } from '../core/classify.js';
+import { backgroundTimer } from '../core/clock.js';
+import { isTransientStatus } from '../core/error-shapes.js';
+import type { Outbound, ResponseHead, ResponseListener } from '../core/inbound.js';
+import { ignore } from '../core/types.js';
+import type { ExclusiveRuns } from './exclusive-runs.js';
+import type { HeldClaim } from './held-claim.js';
+import type { Recordable, Result } from './record.js';
+import type { RecordKeeper } from './record-keeper.js';
+
+/** What becomes of a claim once its runs are over: a record, a free key or an unknown outcome. */
+export class Settlement {
+  constructor(
+    protected readonly held: HeldClaim,
+    protected readonly runs: ExclusiveRuns,
+    protected readonly keeper: RecordKeeper,
+  ) {}
+
+  /** Adds what a replay of the method's result will need. */
+  annotate(result: Result): Result {
+    return result;
+  }
+
+  /** `outcome` is about to go to the caller, who should first wait for the promise, if any. */
+  conclude(_outcome: Result): Promise<void> | undefined {
+    const { running } = this.runs;
+    if (!running) return this.settle();
+    // A run that outlives its caller keeps the claim, and its result still counts.
+    void running.then(() => this.settle());
+    return undefined;
+  }
+
+  protected async settle(): Promise<void> {
+    const { held, keeper } = this;
+    const { last, uncertain, transactions } = this.runs;
+    if (transactions?.committed) held.end();
+    // A commit may be in doubt, and its record must not be written over.
+    else if (transactions && held.lost) await held.free(false);
+    else if (last && this.isKept(last)) await held.save(keeper.write(this.recordable(last)));
+    else await held.free(uncertain);
+  }
+
+  protected isKept({ kind, content }: Result): boolean {
+    return kind !== 'error' || this.keeper.isFinal(content);
+  }
+
+  protected recordable(result: Result): Recordable {
+    return result;
+  }
+}
+
+const unreadable = (reason: string): Recordable => ({ kind: 'unreadable', reason });
+
+/** On a route the record is the response, if the method's outcome is what made that response. */
+export class RouteSettlement extends Settlement {
+  /** The outcome that is on its way to becoming a response. */
+  private awaited: Result | undefined;
+  private stopAwaiting = ignore;
+  private responded = false;
+  private recorded = false;
+  /** Whether the response will be a timeout's, a fallback's or that of a failure not kept. */
+  private disowned = false;
+  /** A failure that the handler answered with, instead of throwing it. */
+  private failure: HttpException | undefined;
+
+  constructor(
+    held: HeldClaim,
+    runs: ExclusiveRuns,
+    keeper: RecordKeeper,
+    private readonly invocation: Invocation,
+    private readonly outbound: Outbound,
+    private readonly handlerSends: boolean,
+  ) {
+    super(held, runs, keeper);
+    outbound.capture(this.onResponse);
+  }
+
+  override annotate(result: Result): Result {
+    return this.responded || this.disowned ? result : { ...result, head: this.outbound.head() };
+  }
+
+  override conclude(outcome: Result): Promise<void> | undefined {
+    const { runs, held } = this;
+    const isMethods = !runs.running && runs.last?.content === outcome.content;
+    const inDoubt = runs.transactions && !runs.transactions.committed && held.lost;
+    if (this.responded || !isMethods || inDoubt || !this.isKept(outcome)) {
+      this.disowned = true;
+      return super.conclude(outcome);
+    }
+
+    this.awaited = runs.last;
+    // The response may never come. If it comes after all, it replaces this record.
+    const giveUp = (): void => {
+      this.stopAwaiting();
+      void this.settle();
+    };
+    const timer = backgroundTimer(held.claim.leaseMs, giveUp);
+    const stopListening = this.invocation.site.host.stop.add(giveUp);
+    this.stopAwaiting = () => {
+      clearTimeout(timer);
+      stopListening();
+    };
+    return undefined;
+  }
+
+  protected override async settle(): Promise<void> {
+    if (this.recorded) return;
+    if (this.failure) await this.held.free(this.runs.uncertain || isUncertain(this.failure));
+    else await super.settle();
+  }
+
+  protected override recordable(result: Result): Recordable {
+    return this.handlerSends && result.kind !== 'error'
+      ? unreadable('its handler takes @Res() and did not respond in time')
+      : result;
+  }
+
+  private readonly onResponse: ResponseListener = ({ body, ...head }) => {
+    this.responded = true;
+    this.stopAwaiting();
+    if (this.disowned) return undefined;
+    if (!this.isAnswer(head)) return this.awaited && this.settle();
+    this.recorded = true;
+    const response: Recordable = body
+      ? { kind: 'response', ...head, body }
+      : unreadable('its response is a stream');
+    return this.held.save(this.keeper.write(response));
+  };
+
+  /** Whether a response is the operation's answer, and not that of something around the method. */
+  private isAnswer({ status }: ResponseHead): boolean {
+    const { awaited, runs, invocation } = this;
+    if (invocation.answeredBy === 'fallback' || (runs.transactions && !awaited)) return false;
+    if (!isTransientStatus(status)) return !!awaited || this.handlerSends || runs.isInside();
+    if (awaited?.kind === 'error') {
+      return invocation.site.host.recognise(awaited.content) !== 'permanent';
+    }
+    // An interceptor that failed, or gave up waiting, says nothing of the work.
+    if (awaited?.head?.status !== status && !runs.isInside()) return false;
+
+    const failure = new HttpException('The route answered with a failure', status);
+    if (runs.transactions || this.keeper.isFinal(failure)) return true;
+    this.failure = failure;
+    return false;
+  }
+}
