@@ -1,0 +1,1 @@
+export { ResilienceOtelModule, type ResilienceOtelOptions } from './resilience-otel.module.js';
