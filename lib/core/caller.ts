@@ -1,4 +1,4 @@
-import { digest } from './digest.js';
+import { canonical, digest } from './digest.js';
 import type { Inbound } from './inbound.js';
 import { isObject, type UserValue } from './types.js';
 
@@ -22,5 +22,8 @@ export function scopeOf({ request }: Inbound, scope: ScopeFunction | undefined):
 /** Stands in for the caller where there is no scope. */
 export function credentialsOf(inbound: Inbound): string | undefined {
   const values = CREDENTIAL_HEADERS.map((name) => inbound.header(name) ?? null);
-  return values.some((value) => value !== null) ? digest(JSON.stringify(values)) : undefined;
+  if (values.some((value) => value !== null)) return digest(JSON.stringify(values));
+  // Signed in by other means, such as a client certificate, as a user that has no id.
+  const user = isObject(inbound.request) ? inbound.request.user : undefined;
+  return user ? digest(canonical(user)) : undefined;
 }

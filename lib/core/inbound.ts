@@ -1,4 +1,5 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
+import type { Observable } from 'rxjs';
 import type { AnyFunction } from './types.js';
 
 export interface ResponseHead {
@@ -41,7 +42,16 @@ export interface Inbound {
 
   /** Called before each outermost decorated call. True if that call is the one that answers. */
   enter(isHandler: boolean): boolean;
+  /** Calls the handler in this request's async context, as the call that answers it. */
+  admit?(handle: () => Observable<unknown>): Observable<unknown>;
   noteDegraded(label: string): void;
   noteRetriesSpent(): void;
   noteRetryAfter(status: number, ms: number): void;
+}
+
+/** Where an HTTP request keeps its `Inbound`, for code that cannot trust the async context. */
+export const INBOUND = Symbol.for('nestjs-ballast.inbound');
+
+export interface HasInbound {
+  [INBOUND]?: Inbound;
 }

@@ -34,10 +34,11 @@ export class ClassRegistry {
     const { name } = type;
     const known = this.classes.get(name);
     // Under Jest, the errors that Node makes come from another realm.
-    if (known === type || (known && WELL_KNOWN.includes(known) && isNative(type))) return name;
-    if (known) throw new Error(`two different classes are named ${name}`);
+    const isKnown = known === type || (known && WELL_KNOWN.includes(known) && isNative(type));
+    if (known && !isKnown) throw new Error(`two different classes are named ${name}`);
+    if (hidesState(type)) throw new Error(`${name} has private state that cannot be stored`);
+    if (isKnown) return name;
     if (!name || this.learnt >= MAX_LEARNT_CLASSES) throw new Error('a class has no usable name');
-    if (hasHiddenState(type)) throw new Error(`${name} has private state that cannot be stored`);
     this.classes.set(name, type);
     this.learnt++;
     this.onLearnt(name);
@@ -49,10 +50,17 @@ function isNative(type: ResultClass): boolean {
   return Function.prototype.toString.call(type).endsWith('{ [native code] }');
 }
 
+const hiding = new WeakMap<ResultClass, boolean>();
+
+function hidesState(type: ResultClass): boolean {
+  if (!hiding.has(type)) hiding.set(type, hasHiddenState(type));
+  return hiding.get(type) === true;
+}
+
 /** `#fields` and the slots of built-ins cannot be read, and a copy without them is broken. */
 function hasHiddenState(type: ResultClass): boolean {
-  for (let at = type; at.name; at = Object.getPrototypeOf(at) as ResultClass) {
-    if (isNative(at)) return !at.name.endsWith('Error') && at.name !== 'Array';
+  for (let at = type; 'prototype' in at; at = Object.getPrototypeOf(at) as ResultClass) {
+    if (isNative(at)) return !/Error$|^(Array|Date|Map|Set|Object)$/.test(at.name);
     if (/\bthis\.#|_?classPrivateField/.test(Function.prototype.toString.call(at))) return true;
   }
   return false;

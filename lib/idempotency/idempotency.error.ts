@@ -1,7 +1,7 @@
 import { HttpStatus } from '@nestjs/common';
 import { messageOf, ResilienceError } from '../core/errors.js';
 
-const PROBLEMS = {
+export const PROBLEMS = {
   KEY_REQUIRED: [HttpStatus.BAD_REQUEST, 'An idempotency key is required'],
   KEY_INVALID: [
     HttpStatus.BAD_REQUEST,

@@ -40,12 +40,20 @@ function callersKey(settings: IdempotentSettings, invocation: Invocation): strin
   throw new IdempotencyError('KEY_INVALID', name, '`key` must return a string or a number');
 }
 
+function isJob(value: unknown): value is { data: unknown; token?: unknown } {
+  return isObject(value) && 'data' in value && typeof value.moveToFailed === 'function';
+}
+
 /** Leaves out what differs between deliveries of one request. */
-function comparable(argument: unknown): unknown {
+function comparable(argument: unknown, index: number, args: readonly unknown[]): unknown {
+  // BullMQ passes the token of its lock after the job.
+  if (index === 1 && isJob(args[0]) && argument === args[0].token) return undefined;
   if (!isObject(argument)) return argument;
   if (isAbortSignal(argument)) return undefined;
   const has = (method: string): boolean => typeof argument[method] === 'function';
-  if ('data' in argument && has('moveToFailed')) return argument.data;
+  if (isJob(argument)) return argument.data;
+  // A Mongoose document is an emitter too, but it is data.
+  if (has('toJSON') && !has('getMap')) return argument;
   const isTransportContext =
     has('getArgByIndex') || (has('getMap') && has('toHttp2Headers')) || (has('on') && has('emit'));
   return isTransportContext ? undefined : argument;
@@ -70,6 +78,12 @@ export function identify(
   const { route, site } = invocation;
   const key = callersKey(settings, invocation);
   if (key === undefined) {
+    if (!settings.key && !invocation.inbound) {
+      site.host.log.warnOnce(
+        `${site.label} was called outside a request, so it has no Idempotency-Key and is not ` +
+          'protected. If a request did call it, import ResilienceModule.forRoot().',
+      );
+    }
     // Only the call that answers a request has its header.
     const required = settings.key ? settings.required !== false : route && settings.required;
     if (required) throw new IdempotencyError('KEY_REQUIRED', name);

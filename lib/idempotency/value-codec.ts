@@ -12,6 +12,15 @@ export type Encoded = string | number | boolean | null | [string, ...unknown[]];
 
 type Fields = [string, Encoded][];
 
+/** A field may be named `constructor` too, so only a class that has this prototype will do. */
+function classOf(value: object): ResultClass {
+  const prototype = Object.getPrototypeOf(value) as object;
+  const candidates: unknown[] = [value.constructor, prototype.constructor];
+  const type = candidates.find((it) => typeof it === 'function' && it.prototype === prototype);
+  if (!type) throw new Error('it holds an object whose prototype belongs to no class');
+  return type as ResultClass;
+}
+
 export function encodeValue(root: unknown, registry: ClassRegistry): Encoded {
   const seen = new Map<object, number>();
 
@@ -19,26 +28,35 @@ export function encodeValue(root: unknown, registry: ClassRegistry): Encoded {
     keys.map((key) => [key, encode(Reflect.get(value, key), value)]);
 
   const encodeInstance = (value: object): Encoded => {
-    const type = value.constructor as ResultClass;
-    const name = registry.nameOf(type);
+    const name = registry.nameOf(classOf(value));
     if (!types.isNativeError(value)) return ['object', name, fieldsOf(value)];
     // A cause may hold sockets and credentials.
     const keys = Object.keys(value).filter((key) => key !== 'cause' && key !== 'options');
     return ['error', name, value.message, fieldsOf(value, keys)];
   };
 
-  const encodeObject = (value: object): Encoded => {
+  const encodeContainer = (value: object): Encoded | undefined => {
     if (Array.isArray(value)) return ['array', Array.from(value, (item) => encode(item))];
     if (types.isDate(value)) return ['date', encode(value.getTime())];
+    if (types.isSet(value)) return ['set', [...value].map((item) => encode(item))];
+    if (!types.isMap(value)) return undefined;
+    return ['map', [...value].map((pair) => pair.map((item) => encode(item)))];
+  };
+
+  const encodeObject = (value: object): Encoded => {
+    const container = encodeContainer(value);
+    if (container) {
+      // The prototype of a built-in, in any realm, comes straight from Object's.
+      if (isPlainObject(Object.getPrototypeOf(value))) return container;
+      const keys = Object.keys(value).filter((key) => !/^\d+$/.test(key));
+      return ['subclass', registry.nameOf(classOf(value)), container, fieldsOf(value, keys)];
+    }
     if (Buffer.isBuffer(value)) return ['buffer', value.toString('base64')];
     if (types.isUint8Array(value)) return ['bytes', Buffer.from(value).toString('base64')];
-    if (types.isMap(value))
-      return ['map', [...value].map((pair) => pair.map((item) => encode(item)))];
-    if (types.isSet(value)) return ['set', [...value].map((item) => encode(item))];
     if (types.isRegExp(value)) return ['regexp', value.source, value.flags];
     if (value instanceof URL) return ['url', value.href];
-    if (isPlainObject(value)) return ['object', null, fieldsOf(value)];
-    return encodeInstance(value);
+    if (Object.getPrototypeOf(value) === null) return ['dictionary', fieldsOf(value)];
+    return isPlainObject(value) ? ['object', null, fieldsOf(value)] : encodeInstance(value);
   };
 
   const encode = (value: unknown, holder?: object): Encoded => {
@@ -50,7 +68,8 @@ export function encodeValue(root: unknown, registry: ClassRegistry): Encoded {
       return Number.isFinite(value) ? value : ['number', String(value)];
     }
     // decimal.js, and so Prisma's Decimal, keeps its class in a field.
-    if (value === holder?.constructor) return ['class', registry.nameOf(value as ResultClass)];
+    if (typeof value === 'function' && value === holder?.constructor)
+      return ['class', registry.nameOf(value as ResultClass)];
     if (typeof value !== 'object') throw new Error(`it holds a ${typeof value}`);
 
     const index = seen.get(value);
@@ -134,6 +153,13 @@ export function decodeValue(root: Encoded, registry: ClassRegistry): unknown {
         const prototype =
           first === null ? Object.prototype : (classNamed(text).prototype as object);
         return fill(met(Object.create(prototype) as object), second as Fields);
+      }
+      case 'dictionary':
+        return fill(met(Object.create(null) as object), first as Fields);
+      case 'subclass': {
+        const prototype = classNamed(text).prototype as object;
+        const container = Object.setPrototypeOf(decode(second as Encoded), prototype) as object;
+        return fill(container, third as Fields);
       }
       case 'error': {
         const prototype = classNamed(text).prototype as object;

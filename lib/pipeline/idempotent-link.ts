@@ -1,41 +1,70 @@
 import { ResilienceConfigError } from '../core/errors.js';
 import { parse } from '../core/options.js';
-import { type IdempotentOptions, idempotentSchema } from '../idempotency/idempotency.options.js';
+import {
+  type IdempotentOptions,
+  idempotentSchema,
+  type IdempotentSettings,
+} from '../idempotency/idempotency.options.js';
 import { IdempotencyPolicy } from '../idempotency/idempotency.policy.js';
+import { describeRoute } from '../idempotency/openapi.js';
+import { bindToRequest, handlerSends } from '../idempotency/route-binding.js';
 import { merge } from './merge.js';
 import type { Method, Surroundings } from './method.js';
 import type { Link } from './pipeline.js';
 
+function problemWith(settings: IdempotentSettings, { traits }: Method): string | undefined {
+  const { key, transactional, store, http, types } = settings;
+  if (!key && !http && traits.transport !== 'graphql') {
+    return 'option "key" is required outside a route, as in { key: (order) => order.id }.';
+  }
+  if (transactional && typeof store.transact !== 'function') {
+    return (
+      'option "transactional" needs a store with transactions. Pass a PostgresIdempotencyStore ' +
+      'to forRoot({ idempotency: { store } }).'
+    );
+  }
+  if (transactional && http?.handlerSends) {
+    return (
+      'option "transactional" cannot go with @Res(), which would answer before the commit. ' +
+      'Use @Res({ passthrough: true }) and return the result.'
+    );
+  }
+  const twin = types.find((type) => types.some((it) => it !== type && it.name === type.name));
+  return twin && `option "types" has two classes named ${twin.name}, and records go by name.`;
+}
+
 export function idempotentLink(
   options: IdempotentOptions,
-  { label, traits }: Method,
+  method: Method,
   surroundings: Surroundings,
 ): Link {
+  const { label, traits, type, members, key } = method;
   const where = `@Idempotent on ${label}`;
   const { scope, idempotency = {} } = surroundings.configuration;
   const { store, ...moduleWide } = idempotency;
   const types = [...(moduleWide.types ?? []), ...(options.types ?? [])];
   const parsed = parse(idempotentSchema, merge({ scope }, moduleWide, options, { types }), where);
-  if (!parsed.key && traits.transport !== 'http' && traits.transport !== 'graphql') {
-    const problem = 'option "key" is required outside a route, as in { key: (order) => order.id }.';
-    throw new ResilienceConfigError(where, problem);
-  }
-  const name = parsed.name ?? label;
-  if (name.includes('#') && !parsed.name) {
+  const settings: IdempotentSettings = {
+    ...parsed,
+    name: parsed.name ?? label,
+    store: store ?? surroundings.defaultStore(where),
+    http: traits.transport === 'http' ? { handlerSends: handlerSends(type, key) } : undefined,
+  };
+  const problem = problemWith(settings, method);
+  if (problem) throw new ResilienceConfigError(where, problem);
+
+  if (!parsed.name && label.includes('#')) {
     surroundings.host.log.warnOnce(
       `${where}: another class has the same name, so its keys depend on the order of imports. ` +
         'Give both a `name`.',
     );
   }
-  const settings = { ...parsed, name, store: store ?? surroundings.defaultStore(where) };
-  const { ttl, lease, onUnknown, transactional } = settings;
-  if (transactional && typeof settings.store.transact !== 'function') {
-    throw new ResilienceConfigError(
-      where,
-      'option "transactional" needs a store with transactions. Pass a PostgresIdempotencyStore ' +
-        'to forRoot({ idempotency: { store } }).',
-    );
+  if (settings.http) {
+    const handler = Reflect.get(members, key) as object;
+    bindToRequest(handler);
+    describeRoute(type, key, handler, settings);
   }
+  const { name, ttl, lease, onUnknown, transactional } = settings;
   return {
     policy: new IdempotencyPolicy(settings, surroundings.host, label),
     describes: [{ kind: 'idempotent', name, settings: { ttl, lease, onUnknown, transactional } }],

@@ -1,10 +1,14 @@
 import type { ServerResponse } from 'node:http';
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { finalize, type Observable } from 'rxjs';
 import { now } from '../../core/clock.js';
-import type { Inbound } from '../../core/inbound.js';
-import { Scope } from '../../core/scope.js';
+import { scopes } from '../../core/context.js';
+import { INBOUND, type Inbound, type Outbound } from '../../core/inbound.js';
+import { binding, Scope } from '../../core/scope.js';
 import type { AnyFunction } from '../../core/types.js';
+import { ExpressOutbound } from './express-outbound.js';
+import { FastifyOutbound, type FastifyReply, type SendOn } from './fastify-outbound.js';
 import { type HttpRequest, payloadOf } from './request-payload.js';
 import { ResponseNotes } from './response-notes.js';
 import { clientDeadline, watchClient } from './watch-client.js';
@@ -15,6 +19,7 @@ export class HttpInbound implements Inbound {
   private entered = false;
   private answered = false;
   private responseNotes: ResponseNotes | undefined;
+  private tap: ExpressOutbound | FastifyOutbound | undefined;
 
   constructor(
     readonly request: HttpRequest,
@@ -22,13 +27,22 @@ export class HttpInbound implements Inbound {
     readonly reply: unknown,
     readonly response: ServerResponse,
   ) {
-    this.scope.inbound = this;
+    this.scope.inbound = request[INBOUND] = this;
     this.scope.ownDeadline = clientDeadline(request);
   }
 
   get target(): string {
     const { method = '', originalUrl, url = '' } = this.request;
     return `${method} ${originalUrl ?? url}`;
+  }
+
+  get outbound(): Outbound {
+    const { reply, response, notes } = this;
+    const encodings = this.header('accept-encoding') ?? '';
+    return (this.tap ??=
+      reply === response
+        ? new ExpressOutbound(response, notes, encodings)
+        : new FastifyOutbound(reply as FastifyReply, notes, encodings));
   }
 
   private get notes(): ResponseNotes {
@@ -60,6 +74,25 @@ export class HttpInbound implements Inbound {
     }
     if (!isHandler || this.answered) return false;
     return (this.answered = true);
+  }
+
+  admit(handle: () => Observable<unknown>): Observable<unknown> {
+    // An interceptor may call the handler twice, or after it has answered the request itself.
+    this.answered = false;
+    const scope = new Scope(binding(this.scope));
+    scope.inbound = this;
+    return scopes.run(scope, handle).pipe(
+      finalize(() => {
+        // A handler that is still waiting for its pipes will need the scope.
+        if (this.answered) scope.end();
+      }),
+    );
+  }
+
+  /** Fastify's `onSend`. */
+  onSend(payload: unknown, sendOn: SendOn): void {
+    if (this.tap instanceof FastifyOutbound) this.tap.onSend(payload, sendOn);
+    else sendOn();
   }
 
   noteDegraded(label: string): void {

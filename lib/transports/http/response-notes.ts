@@ -18,9 +18,20 @@ export class ResponseNotes {
     });
   }
 
+  get tooLate(): boolean {
+    return this.response.headersSent;
+  }
+
+  /** The headers that will say that the response is degraded, if it is. */
+  get degradation(): Record<string, string> | undefined {
+    if (this.labels.size === 0) return undefined;
+    return { 'x-degraded': [...this.labels].join(', '), 'cache-control': 'no-store' };
+  }
+
   degraded(label: string): void {
     // Only what would break the header, or the list in it, is escaped.
-    const safe = label.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent);
+    const wellFormed = Buffer.from(label).toString();
+    const safe = wellFormed.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent);
     if (this.labels.size < MAX_LABELS) this.labels.add(safe);
   }
 
