@@ -27,22 +27,28 @@ export interface BulkheadHandle {
   readonly limit: number;
 }
 
-function find<T extends { identity: Identity; whole: unknown }>(
+/** Checks the name now, and finds the state anew at each use, since an update may replace it. */
+function lookup<T extends { identity: Identity; whole: unknown }>(
   kind: string,
-  candidates: T[],
+  all: () => T[],
   name: string,
   partition: unknown,
-): T {
+): () => T {
   const refuse = (problem: string): never => {
     throw new ResilienceConfigError(`${kind} "${name}"`, problem);
   };
-  const known = candidates.map(({ identity }) => identity.policy);
-  const found =
-    candidates[known.indexOf(name)] ??
-    refuse(`there is none. The names in use are: ${known.join(', ') || 'none'}.`);
-  if (found.whole && partition !== undefined) refuse('it has no partitions.');
-  if (!found.whole && partition === undefined) refuse('it has partitions: say which one.');
-  return found;
+  const find = (): T => {
+    const candidates = all();
+    const known = candidates.map(({ identity }) => identity.policy);
+    const found =
+      candidates[known.indexOf(name)] ??
+      refuse(`there is none. The names in use are: ${known.join(', ') || 'none'}.`);
+    if (found.whole && partition !== undefined) refuse('it has no partitions.');
+    if (!found.whole && partition === undefined) refuse('it has partitions: say which one.');
+    return found;
+  };
+  find();
+  return find;
 }
 
 /** Looks at the application's policies, and steers them. */
@@ -63,34 +69,34 @@ export class ResilienceService {
   }
 
   circuitBreaker(name: string, partition?: string | number): CircuitBreakerHandle {
-    const breakers = find(
+    const breakers = lookup(
       'Circuit breaker',
-      this.runtime.states.of('circuitBreaker'),
+      () => this.runtime.states.of('circuitBreaker'),
       name,
       partition,
     );
     return {
       get state(): CircuitState {
-        return breakers.peek(partition)?.state ?? 'closed';
+        return breakers().peek(partition)?.state ?? 'closed';
       },
       trip: () => {
-        breakers.get(partition).trip();
+        breakers().get(partition).trip();
       },
-      reset: () => breakers.peek(partition)?.reset(),
+      reset: () => breakers().peek(partition)?.reset(),
     };
   }
 
   bulkhead(name: string, partition?: string | number): BulkheadHandle {
-    const bulkheads = find('Bulkhead', this.runtime.states.of('bulkhead'), name, partition);
+    const bulkheads = lookup('Bulkhead', () => this.runtime.states.of('bulkhead'), name, partition);
     return {
       get active(): number {
-        return bulkheads.peek(partition)?.active ?? 0;
+        return bulkheads().peek(partition)?.active ?? 0;
       },
       get queued(): number {
-        return bulkheads.peek(partition)?.queued ?? 0;
+        return bulkheads().peek(partition)?.queued ?? 0;
       },
       get limit(): number {
-        return bulkheads.peek(partition)?.limit ?? bulkheads.settings.maxConcurrent;
+        return bulkheads().peek(partition)?.limit ?? bulkheads().settings.maxConcurrent;
       },
     };
   }

@@ -11,7 +11,7 @@ const MAX_TOPICS = 2_000;
 /** A breaker may open, close and open again before its lines are held back. */
 const FREE_STATE_LINES = 3;
 /** One dependency's outage may degrade hundreds of methods, each of them a topic. */
-const MAX_WARNINGS = 20;
+const MAX_GROUP_LINES = 20;
 const TOO_MANY = 'More policies are in trouble than are logged. Events and metrics have them all.';
 
 const WITHHELD_ADVICE: Record<WithheldReason, string> = {
@@ -55,7 +55,7 @@ export class EventLog {
 
   /** For a fault in the user's own code, which the call survives. */
   fault(what: string, error: unknown): void {
-    this.summarise(what, () => ({
+    this.summarise('faults', what, () => ({
       level: 'error',
       text: `${what}: ${quote(messageOf(error))}`,
       stack: stackFrames(error),
@@ -117,7 +117,10 @@ export class EventLog {
   }
 
   private warn(event: ResilienceEvent, text: () => string): void {
-    this.summarise(`${event.type} ${event.policy}`, () => ({ level: 'warn', text: text() }));
+    this.summarise('warnings', `${event.type} ${event.policy}`, () => ({
+      level: 'warn',
+      text: text(),
+    }));
   }
 
   private breakerChange(event: ResilienceEvent, level: Line['level'], change: string): void {
@@ -125,19 +128,19 @@ export class EventLog {
     this.stateChange(`Circuit breaker ${event.policy}`, level, partition + change);
   }
 
-  /** Keeps to one line for each topic, and to `MAX_WARNINGS` for all of them together. */
-  private summarise(name: string, line: () => Line): void {
+  /** Keeps to one line for each topic, and to `MAX_GROUP_LINES` for its whole group. */
+  private summarise(group: 'faults' | 'warnings', name: string, line: () => Line): void {
     const topic = this.topic(name);
     if (topic.written > 0) {
       topic.heldBack++;
       return;
     }
-    const all = this.topic('all warnings');
-    if (all.written < MAX_WARNINGS) {
+    const all = this.topic(`all ${group}`);
+    if (all.written < MAX_GROUP_LINES) {
       this.write(topic, line(), topic.heldBack);
     } else {
       topic.heldBack++;
-      if (all.written === MAX_WARNINGS) this.print({ level: 'warn', text: TOO_MANY });
+      if (all.written === MAX_GROUP_LINES) this.print({ level: 'warn', text: TOO_MANY });
     }
     all.written++;
   }
