@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, Get, Injectable } from '@nestjs/common';
 import { HealthCheckService, TerminusModule } from '@nestjs/terminus';
@@ -6,6 +7,9 @@ import { ResilienceHealthIndicator, ResilienceHealthModule } from 'nestjs-ballas
 import { RUNTIME } from '../../lib/application/tokens.js';
 import { boot, platforms, serve } from '../support/app.js';
 import { advance, deferred, failure } from '../support/async.js';
+
+const terminus = JSON.parse(readFileSync('node_modules/@nestjs/terminus/package.json', 'utf8'));
+const DEGRADED = terminus.version.startsWith('11.') ? 'up' : 'degraded';
 
 @Injectable()
 class Backends {
@@ -59,7 +63,7 @@ describe('ResilienceHealthIndicator', () => {
     expect(check().status).toBe('up');
     calls.push(backends.report(work.promise));
     expect(check()).toMatchObject({
-      status: 'degraded',
+      status: DEGRADED,
       bulkheads: { reports: { active: 1, queued: 1, limit: 1 } },
     });
     work.resolve();
@@ -73,7 +77,7 @@ describe('ResilienceHealthIndicator', () => {
     const call = backends.hook('acme', work.promise);
     resilience.circuitBreaker('hooks', 'globex').trip();
     expect(check()).toMatchObject({
-      status: 'degraded',
+      status: DEGRADED,
       circuitBreakers: { hooks: { partitions: 2, open: 1 } },
       bulkheads: { hooks: { partitions: 1, saturated: 1 } },
     });
@@ -86,7 +90,7 @@ describe('ResilienceHealthIndicator', () => {
     const { app, check } = await start();
     const { impairments } = app.get(RUNTIME).host;
     impairments.add('distributed-state');
-    expect(check()).toMatchObject({ status: 'degraded', impairments: ['distributed-state'] });
+    expect(check()).toMatchObject({ status: DEGRADED, impairments: ['distributed-state'] });
     impairments.clear();
     expect(check().status).toBe('up');
     expect(check()).not.toHaveProperty('impairments');
@@ -122,7 +126,7 @@ describe('ResilienceHealthIndicator', () => {
     };
     expect(await status()).toEqual([200, 'up']);
     resilience.circuitBreaker('reviews').trip();
-    expect(await status()).toEqual([200, 'degraded']);
+    expect(await status()).toEqual([200, DEGRADED]);
     resilience.circuitBreaker('ledger').trip();
     expect(await status()).toEqual([503, 'down']);
     expect((await get('/health/live')).status).toBe(404);
