@@ -5,8 +5,9 @@ import { ignore } from '../core/types.js';
 import type { Binding } from '../pipeline/binding.js';
 import { checkModuleOptions, type ResilienceModuleOptions } from '../pipeline/module-options.js';
 import { Runtime } from '../pipeline/runtime.js';
+import { installTransports } from '../transports/install-transports.js';
 import { DegradationHandlers } from './degradation-handlers.js';
-import { applyClassDecorators, bindInstances, decoratedClasses } from './discovery.js';
+import { allClasses, applyClassDecorators, bindInstances, decoratedClasses } from './discovery.js';
 
 const OPTIONS_WAIT_MS = 30_000;
 const NEEDS_TIMEOUT = ['retry', 'circuitBreaker', 'bulkhead'];
@@ -27,6 +28,7 @@ export class Application implements Binding {
     this.configured = new Promise((resolve) => (this.announceConfigured = resolve));
     applyClassDecorators(modules);
     bindInstances(modules, this);
+    installTransports(modules, allClasses(modules));
   }
 
   configure(options: ResilienceModuleOptions): Runtime {
@@ -54,6 +56,7 @@ export class Application implements Binding {
   /** Takes in what factories made meanwhile, and says what looks wrong. */
   async boot(runtime: Runtime): Promise<void> {
     bindInstances(this.modules, this);
+    installTransports(this.modules, allClasses(this.modules));
     runtime.adopt(decoratedClasses(this.modules));
     await this.handlers.check();
 

@@ -33,6 +33,17 @@ export function decoratedClasses(modules: ModulesContainer): Type[] {
   });
 }
 
+/** Every class of the application, as far as they are known yet. */
+export function allClasses(modules: ModulesContainer): Type[] {
+  const types = wrappersIn(modules).map(({ metatype, inject, instance }): unknown => {
+    if (typeof metatype === 'function' && !inject) return metatype;
+    return isObject(instance) && (Object.getPrototypeOf(instance) as object | null)?.constructor;
+  });
+  return [...new Set(types)].filter(
+    (type): type is Type => typeof type === 'function' && isObject(type.prototype),
+  );
+}
+
 /** Extends class decorators to the routes that subclasses add, before Nest reads them. */
 export function applyClassDecorators(modules: ModulesContainer): void {
   for (const { metatype } of wrappersIn(modules)) {

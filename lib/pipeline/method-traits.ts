@@ -1,11 +1,13 @@
 import { RequestMethod } from '@nestjs/common';
 import { METHOD_METADATA, PATH_METADATA } from '@nestjs/common/constants.js';
-import type { AnyFunction } from '../core/types.js';
+import { type AnyFunction, isObject } from '../core/types.js';
+
+export type Transport = 'http' | 'graphql' | 'rpc' | 'ws';
 
 /** What Nest's own decorators and the compiler say about a method. */
 export interface MethodTraits {
   /** The kind of handler that it is, if it is one. */
-  readonly transport: 'http' | 'graphql' | 'rpc' | 'ws' | undefined;
+  readonly transport: Transport | undefined;
   /** Names it, if it is a handler that is not safe to repeat by convention. */
   readonly write: string | undefined;
   readonly returns: 'observable' | 'promise-or-unknown' | { readonly synchronous: string };
@@ -14,11 +16,12 @@ export interface MethodTraits {
 
 // Spelt out, as the packages that define these keys are not dependencies.
 const RESOLVER_TYPE = 'graphql:resolver_type';
+const PATTERN = 'microservices:pattern';
 const TRANSPORT_KEYS = [
   ['graphql', RESOLVER_TYPE],
   ['graphql', 'graphql:resolve_property'],
   ['graphql', 'graphql:resolve_reference'],
-  ['rpc', 'microservices:pattern'],
+  ['rpc', PATTERN],
   ['ws', 'websockets:message_mapping'],
 ] as const;
 const SCHEDULE_TIMEOUT = 'SCHEDULE_TIMEOUT_OPTIONS';
@@ -28,6 +31,8 @@ const WRITES = new Map<unknown, string>([
   [RequestMethod.PATCH, 'PATCH route'],
   [RequestMethod.ALL, 'route that takes POST'],
   ['Mutation', 'GraphQL mutation'],
+  // A second attempt would miss the messages that the first had read.
+  ['stream', 'gRPC method that reads a request stream'],
 ]);
 
 export function transportOf(method: unknown): MethodTraits['transport'] {
@@ -35,6 +40,24 @@ export function transportOf(method: unknown): MethodTraits['transport'] {
   const has = (key: string): boolean => Reflect.hasMetadata(key, method);
   if (has(PATH_METADATA) && has(METHOD_METADATA)) return 'http';
   return TRANSPORT_KEYS.find(([, key]) => has(key))?.[0];
+}
+
+/** Unlike `transportOf`, this also holds for a method that serves several transports. */
+export function handlesTransport(method: unknown, transport: Exclude<Transport, 'http'>): boolean {
+  return (
+    typeof method === 'function' &&
+    TRANSPORT_KEYS.some(([kind, key]) => kind === transport && Reflect.hasMetadata(key, method))
+  );
+}
+
+/** Whether a gRPC method takes one request or a stream of them; nothing for any other method. */
+export function grpcInputOf(method: AnyFunction): 'message' | 'stream' | undefined {
+  const [pattern] = [Reflect.getMetadata(PATTERN, method)].flat().filter(isGrpcPattern);
+  return pattern && (pattern.streaming === 'no_stream' ? 'message' : 'stream');
+}
+
+function isGrpcPattern(pattern: unknown): pattern is { streaming: unknown } {
+  return isObject(pattern) && 'rpc' in pattern && 'streaming' in pattern;
 }
 
 export function declaredReturn(holder: object, key: string | symbol): MethodTraits['returns'] {
@@ -54,7 +77,8 @@ export function traitsOf(holder: object, key: string | symbol): MethodTraits {
     transport: transportOf(method),
     write:
       WRITES.get(Reflect.getMetadata(METHOD_METADATA, method)) ??
-      WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)),
+      WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)) ??
+      WRITES.get(grpcInputOf(method)),
     returns: declaredReturn(holder, key),
     isScheduledOnce: Reflect.hasMetadata(SCHEDULE_TIMEOUT, method),
   };

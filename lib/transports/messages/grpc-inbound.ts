@@ -1,0 +1,93 @@
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { now } from '../../core/clock.js';
+import { abortError, ResilienceTimeoutError } from '../../core/errors.js';
+import { isObject } from '../../core/types.js';
+import { MessageInbound } from './message-inbound.js';
+
+interface Metadata {
+  set(key: string, value: string): void;
+}
+
+/** Part of grpc-js's `ServerSurfaceCall`. */
+export interface GrpcCall {
+  readonly cancelled: boolean;
+  readonly metadata: Metadata;
+  getDeadline(): Date | number;
+  sendMetadata(metadata: Metadata): void;
+  on(event: 'cancelled', listener: () => void): unknown;
+  off(event: 'cancelled', listener: () => void): unknown;
+}
+
+const MAX_LABELS = 20;
+/** A client cancels at its deadline, which we place later by the time that the request took. */
+const DEADLINE_SLACK_MS = 50;
+
+/** Calls during which a retry gave up. */
+export const spentCalls = new WeakSet<GrpcCall>();
+
+export function grpcCallIn(host: ArgumentsHost): GrpcCall | undefined {
+  return host
+    .getArgs<unknown[]>()
+    .find((it) => isObject(it) && typeof it.getDeadline === 'function') as GrpcCall | undefined;
+}
+
+export function metadataFor(call: GrpcCall, entries: Record<string, string | undefined>): Metadata {
+  const metadata = new (call.metadata.constructor as new () => Metadata)();
+  for (const [key, value] of Object.entries(entries)) {
+    if (value !== undefined) metadata.set(key, value);
+  }
+  return metadata;
+}
+
+/** One gRPC call, with its client's deadline and cancellation. */
+export class GrpcInbound extends MessageInbound {
+  private readonly labels = new Set<string>();
+  private readonly timeoutMs: number;
+  private replied = false;
+
+  constructor(
+    context: ExecutionContext,
+    private readonly call: GrpcCall,
+    private readonly followsCaller: boolean,
+  ) {
+    super(context);
+    this.timeoutMs = Math.max(0, Number(call.getDeadline()) - Date.now());
+    if (!followsCaller) return;
+    this.scope.ownDeadline = now() + this.timeoutMs;
+    // grpc-js keeps the deadline's timer, and reports its end as a cancellation.
+    call.on('cancelled', this.cancel);
+    if (call.cancelled) this.cancel();
+  }
+
+  override noteDegraded(label: string): void {
+    const safe = label.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent);
+    if (this.labels.size < MAX_LABELS) this.labels.add(safe);
+  }
+
+  override noteRetriesSpent(): void {
+    spentCalls.add(this.call);
+  }
+
+  override beforeReply(): void {
+    if (!this.replied && this.labels.size > 0) {
+      const degraded = [...this.labels].join(', ');
+      this.call.sendMetadata(metadataFor(this.call, { 'x-degraded': degraded }));
+    }
+    this.replied = true;
+  }
+
+  override close(): void {
+    this.call.off('cancelled', this.cancel);
+    // Nest's own listener may have come first, and unsubscribed.
+    if (this.followsCaller && this.call.cancelled) this.cancel();
+    super.close();
+  }
+
+  private readonly cancel = (): void => {
+    const reason =
+      this.scope.ownDeadline - now() < DEADLINE_SLACK_MS
+        ? new ResilienceTimeoutError('request', this.timeoutMs, true)
+        : abortError('The client cancelled the call');
+    this.scope.cancel({ reason });
+  };
+}

@@ -1,0 +1,60 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { Inbound } from '../../core/inbound.js';
+import { Scope } from '../../core/scope.js';
+import { ignore } from '../../core/types.js';
+
+/** One message. It is no route: it has no headers, and its handler's arguments say what it is. */
+export class MessageInbound implements Inbound {
+  readonly scope = new Scope(undefined);
+
+  constructor(private readonly context: ExecutionContext) {
+    this.scope.inbound = this;
+  }
+
+  /** What Nest injects as `REQUEST` on this transport. */
+  get request(): unknown {
+    const [first, second] = this.context.getArgs<unknown[]>();
+    return this.context.getType() === 'ws' ? first : { data: first, context: second };
+  }
+
+  get target(): string {
+    return this.context.getHandler().name;
+  }
+
+  header(): undefined {
+    return undefined;
+  }
+
+  payload(): unknown {
+    return this.context.getArgByIndex(this.context.getType() === 'ws' ? 1 : 0);
+  }
+
+  executionContext(): ExecutionContext {
+    return this.context;
+  }
+
+  enter(): boolean {
+    return false;
+  }
+
+  // A reply has nowhere to carry these, except on gRPC.
+  noteDegraded(_label: string): void {
+    ignore();
+  }
+
+  noteRetriesSpent(): void {
+    ignore();
+  }
+
+  noteRetryAfter(): void {
+    ignore();
+  }
+
+  beforeReply(): void {
+    ignore();
+  }
+
+  close(): void {
+    this.scope.end();
+  }
+}

@@ -1,0 +1,31 @@
+import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
+import { Observable, tap } from 'rxjs';
+import { scopes } from '../../core/context.js';
+import { grpcCallIn, GrpcInbound } from './grpc-inbound.js';
+import { MessageInbound } from './message-inbound.js';
+
+/** Gives a message its scope. */
+export class MessageInterceptor implements NestInterceptor {
+  /** Whether a gRPC client's deadline and cancellation end the work. */
+  constructor(private readonly followsCaller: boolean) {}
+
+  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+    // One method may be both a route and a message handler.
+    if (context.getType() === 'http') return next.handle();
+    return new Observable((subscriber) => {
+      const call = grpcCallIn(context);
+      const inbound = call
+        ? new GrpcInbound(context, call, this.followsCaller)
+        : new MessageInbound(context);
+      const watch = tap({
+        next: () => {
+          inbound.beforeReply();
+        },
+        finalize: () => {
+          inbound.close();
+        },
+      });
+      return scopes.run(inbound.scope, () => next.handle().pipe(watch).subscribe(subscriber));
+    });
+  }
+}
