@@ -1,15 +1,15 @@
+import { isMessageException, readShape } from './error-shapes.js';
 import {
   BUG,
   CANCELLED,
   type ErrorKind,
   PERMANENT,
   type Reading,
-  readShape,
   TRANSIENT,
   UNCERTAIN,
-} from './error-shapes.js';
+} from './error-tables.js';
 import { isResilienceError, permanentlyFailed, type ResilienceError } from './errors.js';
-import { isObject } from './types.js';
+import { guarded, isObject } from './types.js';
 
 export type ErrorClass = abstract new (...args: never[]) => unknown;
 
@@ -19,14 +19,20 @@ const BUG_NAMES: unknown[] = ['TypeError', 'RangeError', 'ReferenceError'];
 function causeOf(error: Record<PropertyKey, unknown>): unknown {
   // axios drops the reason of an abort, but keeps the signal.
   const signal = isObject(error.config) && error.code === 'ERR_CANCELED' && error.config.signal;
-  return error.cause ?? (isObject(signal) ? signal.reason : undefined);
+  if (isObject(signal)) return error.cause ?? signal.reason;
+  // TypeORM and Sequelize have names of their own for it.
+  const cause = error.cause ?? error.driverError ?? error.original;
+  return cause ?? (isMessageException(error) ? error.getError() : undefined);
 }
 
 /** The error, then its causes. */
 export function causeChain(error: unknown): Record<PropertyKey, unknown>[] {
   const chain: Record<PropertyKey, unknown>[] = [];
-  for (let link = error; isObject(link) && chain.length < MAX_CAUSES; link = causeOf(link)) {
-    chain.push(link);
+  let link = error;
+  while (isObject(link) && chain.length < MAX_CAUSES && !chain.includes(link)) {
+    const current = link;
+    chain.push(current);
+    link = guarded(() => causeOf(current));
   }
   return chain;
 }
@@ -37,14 +43,14 @@ function readChain(
 ): Reading | undefined {
   if (!error) return undefined;
   if (permanentlyFailed.has(error)) return PERMANENT;
-  if (permanentErrors.some((type) => error instanceof type)) return PERMANENT;
+  if (permanentErrors.some((type) => guarded(() => error instanceof type))) return PERMANENT;
 
   const own = readShape(error);
   if (own && own !== CANCELLED) return own;
   const cause = readChain(causes, permanentErrors);
   // An abort whose reason is a timeout is that timeout.
   if (own) return cause?.kind === 'transient' ? UNCERTAIN : own;
-  if (!BUG_NAMES.includes(error.name)) return cause;
+  if (!BUG_NAMES.includes(guarded(() => error.name))) return cause;
 
   // fetch reports every network fault as a TypeError with a cause.
   const wrapped = cause ?? (causes.length > 0 ? TRANSIENT : BUG);
@@ -56,6 +62,8 @@ export function readError(
   error: unknown,
   permanentErrors: readonly ErrorClass[] = [],
 ): Reading | undefined {
+  // A ClientProxy delivers some failures as bare text.
+  if (typeof error === 'string') return readShape({ message: error });
   return readChain(causeChain(error), permanentErrors);
 }
 
@@ -66,7 +74,8 @@ export function classify(error: unknown): ErrorKind {
 
 /** Whether the work may have happened, although it ended in this error. */
 export function isUncertain(error: unknown): boolean {
-  return causeChain(error).some((link) => readShape(link)?.uncertain);
+  const links = typeof error === 'string' ? [{ message: error }] : causeChain(error);
+  return links.some((link) => readShape(link)?.uncertain);
 }
 
 /** The library's own error, if `error` is one or wraps one. */
@@ -76,5 +85,5 @@ export function ownErrorIn(error: unknown): ResilienceError | undefined {
 
 /** These speak of the caller's key, not of a dependency: no policy counts or replaces them. */
 export function isIdempotencyError(error: unknown): boolean {
-  return ownErrorIn(error)?.code.startsWith('IDEMPOTENCY_') ?? false;
+  return guarded(() => ownErrorIn(error)?.code.startsWith('IDEMPOTENCY_')) ?? false;
 }

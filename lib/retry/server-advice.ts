@@ -1,6 +1,5 @@
 import { causeChain } from '../core/classify.js';
-import { isResilienceError } from '../core/errors.js';
-import { isObject } from '../core/types.js';
+import { guarded, isObject } from '../core/types.js';
 
 /** What the other side said about trying again. */
 export interface ServerAdvice {
@@ -15,11 +14,18 @@ const RFC_850_DATE = new RegExp(String.raw`^${DAY}[a-z]*, \d\d-[a-z]{3}-\d\d ${T
 const ASCTIME_DATE = new RegExp(String.raw`^${DAY} [a-z]{3} [ \d]?\d ${TIME} \d{4}$`, 'i');
 const DECIMAL = /^\d+(\.\d+)?$/;
 
+/** HTTP's rule for a two-digit year: it is at most 50 years ahead. */
+function withCentury(_match: string, digits: string): string {
+  const latest = new Date().getUTCFullYear() + 50;
+  return `-${latest - ((latest - Number(digits)) % 100)} `;
+}
+
 /** Seconds, or one of HTTP's three date forms. `Date.parse` alone would take "2" for a date. */
 export function parseRetryAfter(text: string): number | undefined {
   if (DECIMAL.test(text)) return Number(text) * 1000;
   let date = NaN;
-  if (IMF_DATE.test(text) || RFC_850_DATE.test(text)) date = Date.parse(text);
+  if (IMF_DATE.test(text)) date = Date.parse(text);
+  else if (RFC_850_DATE.test(text)) date = Date.parse(text.replace(/-(\d\d) /, withCentury));
   else if (ASCTIME_DATE.test(text)) date = Date.parse(`${text} GMT`);
   return Number.isNaN(date) ? undefined : Math.max(0, date - Date.now());
 }
@@ -36,7 +42,9 @@ function header(headers: unknown, name: string): string | undefined {
 }
 
 function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
-  if (isResilienceError(error)) return { waitMs: error.retryAfterMs };
+  // Our own errors have this, also once a microservice has sent them.
+  const { retryAfterMs } = error;
+  if (typeof retryAfterMs === 'number' && retryAfterMs >= 0) return { waitMs: retryAfterMs };
 
   const pushback = header(error.metadata, 'grpc-retry-pushback-ms');
   if (pushback !== undefined) {
@@ -46,7 +54,8 @@ function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
   const headers = (isObject(response) ? response.headers : undefined) ?? error.headers;
   const milliseconds = header(headers, 'retry-after-ms') ?? '';
   return {
-    forbidden: header(headers, 'x-should-retry')?.toLowerCase() === 'false',
+    // A proxy that adds the header again leaves a list.
+    forbidden: /(^|,)\s*false\s*(,|$)/i.test(header(headers, 'x-should-retry') ?? ''),
     waitMs: DECIMAL.test(milliseconds)
       ? Number(milliseconds)
       : parseRetryAfter(header(headers, 'retry-after') ?? ''),
@@ -55,7 +64,7 @@ function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
 
 /** The advice that came with an error or its causes, or with a response given as a result. */
 export function serverAdvice(outcome: unknown): ServerAdvice {
-  const advice = causeChain(outcome).map(adviceIn);
+  const advice = causeChain(outcome).map((link) => guarded(() => adviceIn(link)) ?? {});
   return {
     forbidden: advice.some(({ forbidden }) => forbidden),
     waitMs: advice.find(({ waitMs }) => waitMs !== undefined)?.waitMs,
