@@ -31,6 +31,10 @@ function clientTimeoutMs({ headers }: HttpRequest): number {
   );
 }
 
+function deadlinePassed(request: HttpRequest): Error {
+  return new ResilienceTimeoutError('request', clientTimeoutMs(request), true);
+}
+
 export function clientDeadline(request: HttpRequest): number {
   const timeoutMs = isRead(request) ? clientTimeoutMs(request) : Infinity;
   return timeoutMs === Infinity ? Infinity : now() + timeoutMs;
@@ -48,10 +52,9 @@ export function watchClient(scope: Scope, request: HttpRequest, response: Server
     const leftMs = scope.ownDeadline - now();
     if (response.writableEnded) scope.end();
     else if (leftMs > 0) timer = backgroundTimer(Math.ceil(leftMs), checkDeadline);
-    else
-      scope.cancel({
-        reason: new ResilienceTimeoutError('request', clientTimeoutMs(request), true),
-      });
+    // The deadline is for the answer to begin. A stream then runs for as long as its client stays.
+    else if (response.headersSent) scope.ownDeadline = Infinity;
+    else scope.cancel({ reason: deadlinePassed(request) });
   };
 
   if (response.writableEnded || response.destroyed) {
