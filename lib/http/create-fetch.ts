@@ -1,0 +1,53 @@
+import { isAbortSignal } from '../core/caller-signal.js';
+import { scopes } from '../core/context.js';
+import { ResilienceConfigError } from '../core/errors.js';
+import { Host, standaloneHost } from '../core/host.js';
+import { checkModuleOptions } from '../pipeline/module-options.js';
+import { Runtime } from '../pipeline/runtime.js';
+import { Exchange } from './exchange.js';
+import { checkFetchOptions, type FetchOptions } from './fetch.options.js';
+import { OutgoingRequest } from './outgoing-request.js';
+import { standardStack } from './standard-stack.js';
+
+/** A client whose state is kept in `runtime`. `where` names it in configuration errors. */
+export function fetchOn(runtime: Runtime, options: FetchOptions, where: string): typeof fetch {
+  const { defaults } = runtime.configuration;
+  const { name, baseUrl, stages } = checkFetchOptions(options, defaults, where);
+  if (runtime.pipelines.some(({ label }) => label === name)) {
+    const problem =
+      'a preset or another client has this name. Register a client once, ' +
+      'and export ResilientHttpModule from that module.';
+    throw new ResilienceConfigError(where, problem);
+  }
+  const pipeline = runtime.addPipeline(
+    { label: name, own: { stages } },
+    { arrange: standardStack },
+  );
+  const replacedFetch = globalThis.fetch;
+
+  return async (input, init) => {
+    // An attempt comes back here when this client has been made the global fetch.
+    if (scopes.getStore()?.call?.invocation.target instanceof Exchange) {
+      return replacedFetch(input, init);
+    }
+    const outgoing = new OutgoingRequest(input, init, baseUrl);
+    if (outgoing.signal && !isAbortSignal(outgoing.signal)) {
+      throw new TypeError(`${name}: "signal" must be an AbortSignal.`);
+    }
+    if (outgoing.stripped.length > 0) {
+      runtime.host.log.warnOnce(
+        `${name} was given a URL outside its baseUrl, and left out these headers: ` +
+          `${outgoing.stripped.join(', ')}. Use a client of its own for each origin.`,
+        `${name} left its baseUrl`,
+      );
+    }
+    // Looked up for each call, so that tracing and mocks that patch it later apply.
+    return new Exchange(outgoing, globalThis.fetch).run(pipeline);
+  };
+}
+
+/** A `fetch` with timeouts, retries and a breaker for each origin. Its state is its own. */
+export function createFetch(options: FetchOptions = {}): typeof fetch {
+  const runtime = new Runtime(checkModuleOptions(), new Host(standaloneHost.log));
+  return fetchOn(runtime, options, 'createFetch');
+}

@@ -1,0 +1,107 @@
+import { type Call, Invocation, invocationsFrom } from '../core/call.js';
+import { causeChain, readError } from '../core/classify.js';
+import { isHttpException, isTransientStatus } from '../core/error-shapes.js';
+import { withoutStack } from '../core/errors.js';
+import { invoke } from '../core/invoke.js';
+import { guarded, isObject } from '../core/types.js';
+import type { Pipeline } from '../pipeline/pipeline.js';
+import { serverAdvice } from '../retry/server-advice.js';
+import { isSpent, markSpent } from '../retry/spent-errors.js';
+import { isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
+import { PassedDeadline } from './passed-deadline.js';
+import { HttpResponseError } from './response.error.js';
+import { send } from './send.js';
+import { Transfer } from './transfer.js';
+
+/** Whether a method may have thrown this in place of a failed request. A deadlock is no such. */
+function mayStandFor(failure: unknown, error: unknown): boolean {
+  if (isHttpException(error) || readError(error) === undefined) return true;
+  const chain = causeChain(error);
+  // A client built on fetch reports a response by its status, and may unwrap a network error.
+  return failure instanceof HttpResponseError
+    ? chain.some((link) => hasStatus(link, failure.status))
+    : causeChain(failure).some((link) => chain.includes(link));
+}
+
+function hasStatus(error: Record<PropertyKey, unknown>, status: number): boolean {
+  const read = (): unknown[] => [
+    error.status,
+    error.statusCode,
+    isObject(error.response) && error.response.status,
+  ];
+  return guarded(read)?.includes(status) ?? false;
+}
+
+/** One call to a resilient fetch, with all of its attempts. */
+export class Exchange {
+  /** Counts retries, but not hedges. */
+  round = 0;
+  /** A write was redirected to an origin that does not get its key. */
+  lostKey = false;
+  private readonly transfers = new Set<Transfer>();
+
+  constructor(
+    readonly outgoing: OutgoingRequest,
+    private readonly nativeFetch: typeof fetch,
+  ) {}
+
+  async run(pipeline: Pipeline): Promise<Response> {
+    const { outgoing } = this;
+    const invocation = new Invocation(pipeline, this, [outgoing.url, outgoing.request]);
+    const start = (call: Call): Promise<unknown> =>
+      // A derived call gives each attempt a context, whichever stages are on.
+      pipeline.run(call.derive()).catch((error: unknown) => {
+        this.reportFailure(call, error);
+        if (error instanceof HttpResponseError) return error.response;
+        throw error;
+      });
+
+    let response: unknown;
+    try {
+      response = await invoke(start, invocation, (call) => this.attempt(call), outgoing.signal);
+      return response as Response;
+    } finally {
+      for (const transfer of this.transfers) {
+        if (response && transfer.response === response) transfer.handOver(outgoing);
+        else transfer.discard();
+      }
+      this.transfers.clear();
+    }
+  }
+
+  private async attempt(call: Call): Promise<Response> {
+    // Not before now: had this attempt been refused, the last response would be the answer.
+    for (const earlier of this.transfers) {
+      if (earlier.round === this.round) continue;
+      earlier.discard();
+      this.transfers.delete(earlier);
+    }
+    const transfer = new Transfer(call.scope, this.round);
+    this.transfers.add(transfer);
+
+    const deadline = new PassedDeadline(call);
+    const response = (transfer.response = await send(this.outgoing, {
+      fetch: this.nativeFetch,
+      signal: transfer.signal,
+      stamp: deadline.stamp,
+      onLeave: (method) => {
+        this.lostKey ||= !isIdempotentMethod(method);
+      },
+    }));
+    if (response.status < 400 || response.status > 599) return response;
+    const { origin } = this.outgoing.url;
+    throw withoutStack(() => new HttpResponseError(response, origin, deadline.explains(response)));
+  }
+
+  /** Keeps retries at one layer, although the retries around this call will not see this error. */
+  private reportFailure(call: Call, failure: unknown): void {
+    if (!isSpent(call, failure)) {
+      const isOutage = failure instanceof HttpResponseError && isTransientStatus(failure.status);
+      if (!isOutage || !serverAdvice(failure).forbidden) return;
+      markSpent(call, failure);
+    }
+    for (const invocation of invocationsFrom(call.enclosing)) {
+      invocation.spentIf = (error) => mayStandFor(failure, error);
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import { resolveUrl, stripPrivateHeaders } from './origins.js';
+
+export type FetchInput = Parameters<typeof fetch>[0];
+export type Body = RequestInit['body'];
+
+const IDEMPOTENT_METHODS = ['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE', 'QUERY'];
+
+export function isIdempotentMethod(method: string): boolean {
+  return IDEMPOTENT_METHODS.includes(method);
+}
+
+/** fetch also reads inherited fields, as when a `Request` is given in this place. */
+function fieldsOf(init: RequestInit | undefined): RequestInit {
+  const fields: Record<string, unknown> = {};
+  for (const key in init) fields[key] = init[key as keyof RequestInit];
+  return fields;
+}
+
+/** A copy that has taken over the body, unless that came from a stream. */
+function takeFiniteBody(request: Request): Request | undefined {
+  try {
+    // The only way to tell: the standard refuses a stream in this mode, before it touches it.
+    return new Request(request, { method: 'POST', mode: 'no-cors', cache: 'default' });
+  } catch {
+    return undefined;
+  }
+}
+
+/** The arguments of one call to fetch, checked as fetch checks them and ready to be sent again. */
+export class OutgoingRequest {
+  readonly request: Request;
+  readonly url: URL;
+  readonly signal: AbortSignal | undefined;
+  /** Whether it goes to another origin than the client's `baseUrl`. */
+  readonly isForeign: boolean;
+  /** The headers that were removed for that reason. */
+  readonly stripped: readonly string[];
+  /** What every attempt passes on as it is, such as `dispatcher`. */
+  readonly init: RequestInit;
+  /** The `Request` that the caller gave, if any. */
+  readonly original: Request | undefined;
+  /** Fixed once, so that every attempt sends the same bytes and multipart boundary. */
+  readonly body: Body | Promise<Body>;
+  readonly isStream: boolean = false;
+
+  constructor(input: FetchInput, init: RequestInit | undefined, baseUrl: URL | undefined) {
+    const { signal, body, ...fields } = fieldsOf(init);
+    const original = (this.original = input instanceof Request ? input : undefined);
+    const target = baseUrl && !original ? resolveUrl((input as URL).toString(), baseUrl) : input;
+    // Given the signal, a Request would leave a listener on it until it is collected.
+    const request = (this.request = new Request(target, { ...fields, body, signal: null }));
+    this.signal = (signal === undefined ? original?.signal : signal) ?? undefined;
+    this.url = new URL(request.url);
+    this.isForeign = baseUrl !== undefined && baseUrl.origin !== this.url.origin;
+    this.stripped = this.isForeign ? stripPrivateHeaders(request.headers) : [];
+
+    // A Request forgets its referrer when it is copied with changes.
+    const { referrer, referrerPolicy } = original ?? request;
+    const { cache, credentials, keepalive, mode } = request as Request & { cache: string };
+    const carried = {
+      cache,
+      credentials,
+      keepalive,
+      mode,
+      referrer,
+      referrerPolicy,
+      duplex: 'half',
+    };
+    this.init = { ...(carried as RequestInit), ...fields };
+
+    if (!request.body || typeof body === 'string' || body instanceof Blob) {
+      this.body = body;
+      return;
+    }
+    const finite = takeFiniteBody(request);
+    this.isStream = !finite;
+    this.body = finite?.arrayBuffer() ?? request.body;
+    // A call that is turned away never looks at it.
+    Promise.resolve(this.body).catch(() => undefined);
+  }
+
+  get hasIdempotencyKey(): boolean {
+    return Boolean(this.request.headers.get('idempotency-key'));
+  }
+}
