@@ -1,6 +1,6 @@
 import { Logger } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import { classify } from './classify.js';
+import { causeChain, classify } from './classify.js';
 import { backgroundTimer, now } from './clock.js';
 import { messageOf } from './errors.js';
 import type { ResilienceEvent, WithheldReason } from './events.js';
@@ -38,6 +38,16 @@ export function quote(text: string): string {
   return JSON.stringify(text.length > 300 ? `${text.slice(0, 300)}…` : text);
 }
 
+/** An error's message and that of its innermost cause, since "fetch failed" alone says nothing. */
+export function explain(error: unknown): string {
+  const message = messageOf(error);
+  const root = guarded(() => causeChain(error).at(-1));
+  // A refused connection to a name with several addresses has a code and no message.
+  const cause = root && (messageOf(root) || guarded(() => root.code));
+  const isNews = typeof cause === 'string' && !message.includes(cause);
+  return isNews ? `${quote(message)}, caused by ${quote(cause)}` : quote(message);
+}
+
 /** Writes what an operator should know to Nest's logger, a few lines per topic in 30 s at most. */
 export class EventLog {
   private readonly logger = new Logger('Resilience');
@@ -57,7 +67,7 @@ export class EventLog {
   fault(what: string, error: unknown): void {
     this.summarise('faults', what, () => ({
       level: 'error',
-      text: `${what}: ${quote(messageOf(error))}`,
+      text: `${what}: ${explain(error)}`,
       stack: stackFrames(error),
     }));
   }
@@ -103,13 +113,16 @@ export class EventLog {
         this.warn(event, () => `${policy} runs again for a key whose first outcome is unknown`);
         break;
       case 'idempotency-store-failed':
-        this.warn(event, () => `${policy}: the store failed: ${quote(messageOf(event.error))}`);
+        this.warn(event, () => `${policy}: the store failed: ${explain(event.error)}`);
         break;
       case 'fallback':
         if (classify(event.error) === 'bug') {
           this.fault(`${policy} fell back on what looks like a bug`, event.error);
         } else {
-          this.warn(event, () => `${policy} is degraded after ${quote(messageOf(event.error))}`);
+          this.warn(
+            event,
+            () => `${policy} is degraded (${event.label}) after ${explain(event.error)}`,
+          );
         }
         break;
       default:

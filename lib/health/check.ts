@@ -2,8 +2,7 @@ import { firstValueFrom, isObservable } from 'rxjs';
 import { now } from '../core/clock.js';
 import { compose, type Executor } from '../core/compose.js';
 import { currentCall, detach } from '../core/context.js';
-import { messageOf } from '../core/errors.js';
-import { type EventLog, quote } from '../core/event-log.js';
+import { type EventLog, explain } from '../core/event-log.js';
 import { isObject, isPlainObject } from '../core/types.js';
 import { TimeoutPolicy } from '../timeout/timeout.policy.js';
 import type { ProbeDeclaration } from './probe.decorator.js';
@@ -51,7 +50,7 @@ export class Check {
       });
       this.noteChange(false, 'passes again');
     } catch (error) {
-      this.noteChange(true, `failed: ${quote(messageOf(error))}`);
+      this.noteChange(true, `failed: ${explain(error)}`);
     }
     return !this.failing;
   }

@@ -130,7 +130,7 @@ describe('the log', () => {
       'warn: Circuit breaker hooks for "t4999" opened (failures) (and 4996 more since the last such line)',
     );
     await service.hook('t0');
-    expect(logs.at(-1)).toMatch(/Backend.hook is degraded after .* \(and 7499 more/);
+    expect(logs.at(-1)).toMatch(/Backend.hook is degraded \(fallback\) after .* \(and 7499 more/);
   });
 
   it('ends on the true state of a breaker that flaps', async () => {
@@ -161,6 +161,17 @@ describe('the log', () => {
     await service.hook('a\nb', new Error(`x\n${'y'.repeat(10_000)}`));
     expect(logs).toHaveLength(2);
     for (const line of logs) expect(line).toMatch(/^.{1,400}$/);
+  });
+
+  it.each([
+    [new Error('other side closed'), 'other side closed'],
+    [Object.assign(new AggregateError([]), { code: 'ECONNREFUSED' }), 'ECONNREFUSED'],
+  ])('names the innermost cause: %s', async (root, text) => {
+    const { service } = await start();
+    await service.hook('a', new Error('fetch failed', { cause: new Error('x', { cause: root }) }));
+    expect(logs.at(-1)).toBe(
+      `warn: Backend.hook is degraded (fallback) after "fetch failed", caused by "${text}"`,
+    );
   });
 
   it('reports a bug behind a fallback as an error', async () => {
