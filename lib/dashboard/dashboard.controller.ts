@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import {
+  applyDecorators,
   Controller,
   ForbiddenException,
   Get,
@@ -46,6 +47,9 @@ function refuseCrossOrigin({ headers }: Request): void {
  * parsers, pipes and response envelopes make no difference to the page.
  */
 export function dashboardController(settings: DashboardSettings): Type {
+  const { decorators } = settings;
+
+  @applyDecorators(...decorators)
   @Controller({ path: settings.path, version: VERSION_NEUTRAL })
   @UseGuards(...settings.guard)
   @SetMetadata('swagger/apiExcludeController', [true])
@@ -55,11 +59,13 @@ export function dashboardController(settings: DashboardSettings): Type {
       @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
     ) {}
 
+    @applyDecorators(...decorators)
     @Get()
     page(@Res() response: unknown): void {
       this.send(response, 'text/html', PAGE);
     }
 
+    @applyDecorators(...decorators)
     @Get('state')
     state(@Req() request: Request, @Res() response: unknown): void {
       refuseCrossOrigin(request);
@@ -67,6 +73,7 @@ export function dashboardController(settings: DashboardSettings): Type {
       this.sendJson(response, overview(this.recorder, settings.actions, filter));
     }
 
+    @applyDecorators(...decorators)
     @Post('trip')
     trip(@Req() request: Request, @Res() response: unknown): void {
       const breaker = this.breakerToChange(request);
@@ -74,6 +81,7 @@ export function dashboardController(settings: DashboardSettings): Type {
       this.sendJson(response, { state: breaker.state });
     }
 
+    @applyDecorators(...decorators)
     @Post('reset')
     reset(@Req() request: Request, @Res() response: unknown): void {
       const breaker = this.breakerToChange(request);
@@ -114,6 +122,5 @@ export function dashboardController(settings: DashboardSettings): Type {
     }
   }
 
-  Reflect.decorate(settings.decorators, ResilienceDashboardController);
   return ResilienceDashboardController;
 }

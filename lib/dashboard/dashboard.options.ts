@@ -4,6 +4,7 @@ import { flag, options, parsed } from '../core/options.js';
 import { isObject } from '../core/types.js';
 
 type Guard = Type<CanActivate> | CanActivate;
+type RouteDecorator = ClassDecorator & MethodDecorator;
 
 export interface ResilienceDashboardOptions {
   /** Who may see the page and use its actions: what `@UseGuards` takes, or a list. Required. */
@@ -14,8 +15,8 @@ export interface ResilienceDashboardOptions {
   actions?: boolean | string;
   /** The modules that export what a guard class injects. Default: none. */
   imports?: ModuleMetadata['imports'];
-  /** Put on the dashboard's controller, such as `Public()` or `SkipThrottle()`. Default: none. */
-  decorators?: readonly ClassDecorator[];
+  /** Put on its controller and routes, such as `Public()` or `SkipThrottle()`. Default: none. */
+  decorators?: readonly RouteDecorator[];
 }
 
 function isGuard(input: unknown): input is Guard {
@@ -43,9 +44,9 @@ const modules = parsed('a list of modules', (input) =>
   Array.isArray(input) ? (input as ModuleMetadata['imports']) : undefined,
 );
 
-const decorators = parsed('a list of class decorators, such as [Public()]', (input) =>
+const decorators = parsed('a list of decorators, such as [Public()]', (input) =>
   Array.isArray(input) && input.every((item) => typeof item === 'function')
-    ? (input as ClassDecorator[])
+    ? (input as RouteDecorator[])
     : undefined,
 );
 

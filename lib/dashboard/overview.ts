@@ -4,10 +4,11 @@ import { methodSnapshot } from '../pipeline/snapshot.js';
 import { breakerView, bulkheadView } from './policy-views.js';
 import { INTERVAL_MS, type Recorder } from './recorder.js';
 import { latencyView, misfits } from './timeout-advice.js';
-import type { Counts, DependencyView, Health, MethodView, Overview } from './view.js';
+import type { DependencyView, Health, MethodView, Overview, Traffic } from './view.js';
 
 const FAILING_SHARE = 0.5;
 const DEGRADED_SHARE = 0.01;
+const RETRIED_SHARE = 0.1;
 const WORST_FIRST: readonly Health[] = ['failing', 'degraded', 'healthy', 'idle'];
 const byName = new Intl.Collator('en', { numeric: true });
 
@@ -43,12 +44,14 @@ function groupByDependency({ runtime }: Recorder): [string, Pipeline[]][] {
   });
 }
 
-function trafficHealth({ ok, cancelled, degraded, rejected, failed }: Counts): Health {
+function trafficHealth({ recent, recentRetries }: Traffic): Health {
+  const { ok, cancelled, degraded, rejected, failed } = recent;
   const calls = ok + cancelled + degraded + rejected + failed;
-  if (calls === 0) return 'idle';
+  if (calls === 0) return recentRetries > 0 ? 'degraded' : 'idle';
   const errorShare = (rejected + failed) / calls;
   if (errorShare >= FAILING_SHARE) return 'failing';
-  return degraded > 0 || errorShare >= DEGRADED_SHARE ? 'degraded' : 'healthy';
+  const isMasked = degraded > 0 || recentRetries / calls >= RETRIED_SHARE;
+  return isMasked || errorShare >= DEGRADED_SHARE ? 'degraded' : 'healthy';
 }
 
 function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
@@ -58,7 +61,7 @@ function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
     name: snapshot.method,
     pipeline: snapshot.pipeline,
     traffic,
-    latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic.recent))),
+    latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic))),
     fallbacks: recorder.recentFallbacks(snapshot.method),
     misfits: misfits(snapshot.pipeline),
   };
@@ -69,7 +72,7 @@ function isTrouble(health: Health): boolean {
 }
 
 function healthOf({ breaker, bulkheads, methods }: Omit<DependencyView, 'health'>): Health {
-  const signs = methods.map(({ traffic }) => trafficHealth(traffic.recent));
+  const signs = methods.map(({ traffic }) => trafficHealth(traffic));
   if (breaker && !breaker.partitioned && breaker.states[0]?.state === 'open') signs.push('failing');
   if ([breaker, ...bulkheads].some((policy) => policy?.troubled)) signs.push('degraded');
   return WORST_FIRST.find((health) => signs.includes(health)) ?? 'idle';

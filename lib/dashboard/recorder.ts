@@ -19,6 +19,7 @@ interface Sample {
   readonly at: number;
   /** Running totals. A pipeline that is missing did not exist yet. */
   readonly totals: ReadonlyMap<Pipeline, Counts>;
+  readonly retries: ReadonlyMap<string, number>;
 }
 
 interface Opening {
@@ -49,6 +50,8 @@ export class Recorder implements OnApplicationShutdown {
   private readonly openings = new LRUCache<string, Opening>({ max: MAX_OPENINGS });
   /** When each fallback last answered, by method and label. Both are fixed by the code. */
   private readonly answers = new Map<string, Map<string, number>>();
+  /** Running totals, by method. */
+  private readonly retries = new Map<string, number>();
   private readonly stopListening: () => void;
   private timer: NodeJS.Timeout | undefined;
 
@@ -67,14 +70,21 @@ export class Recorder implements OnApplicationShutdown {
     return now() - this.recentSince;
   }
 
+  private get recentStart(): Sample | undefined {
+    return this.samples.at(-RECENT_INTERVALS) ?? this.samples[0];
+  }
+
   private get recentSince(): number {
-    return (this.samples.at(-RECENT_INTERVALS) ?? this.samples[0])?.at ?? 0;
+    return this.recentStart?.at ?? 0;
   }
 
   traffic(pipeline: Pipeline): Traffic {
     const totals = this.samples.map((sample) => sample.totals.get(pipeline) ?? NO_CALLS);
     const latest = totalsOf(pipeline);
-    const traffic: Traffic = { history: {}, recent: { ...NO_CALLS } };
+    const { label } = pipeline;
+    const recentRetries =
+      (this.retries.get(label) ?? 0) - (this.recentStart?.retries.get(label) ?? 0);
+    const traffic: Traffic = { history: {}, recent: { ...NO_CALLS }, recentRetries };
     for (const series of SERIES) {
       const calls = totals.map((start, at) => (totals[at + 1] ?? latest)[series] - start[series]);
       if (calls.some(Boolean)) traffic.history[series] = calls;
@@ -100,7 +110,8 @@ export class Recorder implements OnApplicationShutdown {
 
   private sample(): void {
     const totals = new Map(this.runtime.pipelines.map((it) => [it, totalsOf(it)]));
-    if (this.samples.push({ at: now(), totals }) > MAX_INTERVALS) this.samples.shift();
+    this.samples.push({ at: now(), totals, retries: new Map(this.retries) });
+    if (this.samples.length > MAX_INTERVALS) this.samples.shift();
     this.timer = backgroundTimer(INTERVAL_MS, () => {
       this.sample();
     });
@@ -110,8 +121,11 @@ export class Recorder implements OnApplicationShutdown {
     if (event.type === 'fallback') {
       const labels = this.answers.get(event.method) ?? new Map<string, number>();
       this.answers.set(event.method, labels.set(event.label, now()));
+    } else if (event.type === 'retry') {
+      this.retries.set(event.method, (this.retries.get(event.method) ?? 0) + 1);
     } else if (event.type === 'circuit-open') {
-      const earlier = event.reason === 'failures' ? undefined : this.opening(event);
+      // A partition may have been dropped while open, so only a failed probe continues an outage.
+      const earlier = event.reason === 'probe-failed' ? this.opening(event) : undefined;
       this.openings.set(keyOf(event), { reason: event.reason, at: earlier?.at ?? now() });
     } else if (event.type === 'circuit-closed') {
       this.openings.delete(keyOf(event));

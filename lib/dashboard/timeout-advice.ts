@@ -25,6 +25,10 @@ function bound(value: unknown, end: 'min' | 'max'): number | undefined {
   return typeof found === 'number' ? found : undefined;
 }
 
+function totalOf(links: Links): number {
+  return bound(setting(links, 'totalTimeout', 'limit'), 'max') ?? Infinity;
+}
+
 /** What the waits between attempts come to when jitter is at its kindest. */
 function shortestWaits(backoff: unknown, retries: number): number {
   if (!isObject(backoff)) return 0;
@@ -39,8 +43,7 @@ function shortestWaits(backoff: unknown, retries: number): number {
 
 /** The limits in a pipeline that its total timeout never leaves room for. */
 export function misfits(links: Links): Misfit[] {
-  const totalMs = bound(setting(links, 'totalTimeout', 'limit'), 'max');
-  if (totalMs === undefined) return [];
+  const totalMs = totalOf(links);
   const attempt = setting(links, 'attemptTimeout', 'limit');
   const attempts = bound(setting(links, 'retry', 'attempts'), 'max') ?? 1;
   const longestAttempt = bound(attempt, 'max') ?? 0;
@@ -62,8 +65,8 @@ export function misfits(links: Links): Misfit[] {
 /** The limit that one attempt meets first. */
 function timeoutOf(links: Links): LatencyView['timeout'] {
   const limit = setting(links, 'attemptTimeout', 'limit');
-  const attempt = bound(limit, 'max') ?? Infinity;
-  const total = bound(setting(links, 'totalTimeout', 'limit'), 'max') ?? Infinity;
+  const attempt = bound(setting(links, 'attemptTimeout', 'currentMs') ?? limit, 'max') ?? Infinity;
+  const total = totalOf(links);
   if (total < attempt) return { ms: total, kind: 'total' };
   if (attempt === Infinity) return undefined;
   return { ms: attempt, kind: isObject(limit) ? 'learnt' : 'attempt' };
@@ -87,7 +90,7 @@ export function latencyView(
     if (timeout && p99 >= timeout.ms) return 'cut-off';
     if (!healthy) return 'unhealthy';
     if (attempts < MIN_ATTEMPTS) return 'few-calls';
-    return roundUp(Math.max(MIN_SUGGESTION_MS, p99 * HEADROOM));
+    return Math.min(totalOf(pipeline), roundUp(Math.max(MIN_SUGGESTION_MS, p99 * HEADROOM)));
   };
   return { p50, p99, timeout, suggestion: suggest() };
 }

@@ -16,6 +16,8 @@ export interface Traffic {
   readonly history: Partial<Record<Series, number[]>>;
   /** The calls of the last `recentMs`. */
   readonly recent: Counts;
+  /** The retries of that time, which hide failures from the counts. */
+  readonly recentRetries: number;
 }
 
 export interface LatencyView {

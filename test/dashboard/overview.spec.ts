@@ -6,7 +6,7 @@ import { overview } from '../../lib/dashboard/overview.js';
 import { Recorder } from '../../lib/dashboard/recorder.js';
 import { boot } from '../support/app.js';
 import { advance, deferred, delay, never } from '../support/async.js';
-import { anyone, Backends, fail, presets, times } from './fixtures.js';
+import { anyone, Backends, fail, presets, succeed, times } from './fixtures.js';
 
 async function watch(options: ResilienceModuleOptions = { presets }) {
   const imports = [ResilienceDashboardModule.forRoot({ guard: anyone })];
@@ -143,6 +143,39 @@ describe('the dashboard’s data', () => {
     expect(latency()?.suggestion).toBe('unhealthy');
     await run(10, never);
     expect(latency()?.suggestion).toBe('cut-off');
+  });
+
+  it('shows failures that retries hide', async () => {
+    const { dependency, backends } = await watch();
+    const work = jest.fn(succeed).mockImplementationOnce(fail);
+    const calls = times(5, () => backends.search(work));
+    await advance(200);
+    await calls;
+    const search = () => dependency('Backends.search');
+    expect(search()).toMatchObject({
+      health: 'degraded',
+      methods: [{ traffic: { recent: { ok: 5, failed: 0 }, recentRetries: 1 } }],
+    });
+    await advance(15_000);
+    expect(search()).toMatchObject({
+      health: 'idle',
+      methods: [{ traffic: { recentRetries: 0 } }],
+    });
+  });
+
+  it('measures against what a learnt timeout has come to', async () => {
+    const { dependency, resilience } = await watch({
+      presets: { ...presets, api: { timeout: { attempt: { min: '300ms', max: '5s' } } } },
+    });
+    for (let round = 0; round < 5; round++) {
+      const calls = times(200, () => resilience.preset('api').execute(() => delay(10)));
+      await advance(2000);
+      await calls;
+    }
+    expect(dependency('api').methods[0]!.latency).toMatchObject({
+      timeout: { ms: 300, kind: 'learnt' },
+      suggestion: 'learnt',
+    });
   });
 
   it('follows a live update', async () => {

@@ -142,7 +142,10 @@ describe.each(platforms)('dashboard routes on %s', (platform) => {
         intercept: (_context, next) => next.handle().pipe(map((data) => ({ data }))),
       });
       app.useGlobalGuards({
-        canActivate: (context) => app.get(Reflector).get('public', context.getClass()) === true,
+        canActivate: (context) =>
+          [context.getClass(), context.getHandler()].every((target) =>
+            app.get(Reflector).get('public', target),
+          ),
       });
     };
     const { get } = await serveDashboard(

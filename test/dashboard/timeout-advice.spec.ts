@@ -40,6 +40,7 @@ describe('the suggested timeout', () => {
     [500, attempt(700), 1000, 'attempt'],
     [510, { totalTimeout: { limit: 9000 } }, 1500, 'total'],
     [510, { totalTimeout: { limit: 500 }, ...attempt(9000) }, 'cut-off', 'total'],
+    [510, { totalTimeout: { limit: 900 } }, 900, 'total'],
     [510, attempt({ min: 10, max: 9000 }), 'learnt', 'learnt'],
   ])('for a p99 of %p ms under %j is %p', (p99, stages, suggestion, kind) => {
     const snapshot = { pipeline: links(stages), attempts: 100, latencyMs: { p50: 0, p99 } };

@@ -29,7 +29,7 @@ function matches(dependency: DependencyView, filter: string): boolean {
   return health === filter || texts.some((text) => text?.toLowerCase().includes(filter));
 }
 
-function badges({ breaker, bulkheads, methods }: DependencyView): Child {
+function badges({ health, breaker, bulkheads, methods }: DependencyView): Child {
   const whole = breaker?.partitioned ? undefined : breaker?.states[0];
   const fallbacks = [...new Set(methods.flatMap((it) => it.fallbacks))];
   return [
@@ -39,6 +39,9 @@ function badges({ breaker, bulkheads, methods }: DependencyView): Child {
       badge('warn', `${amount(breaker.troubled)} of ${amount(breaker.total)} breakers not closed`),
     bulkheads.some(({ troubled }) => troubled > 0) && badge('warn', 'bulkhead full'),
     fallbacks.length > 0 && badge('warn', `serving ${fallbacks.join(', ')}`),
+    health === 'degraded' &&
+      methods.some(({ traffic }) => traffic.recentRetries > 0) &&
+      badge('warn', 'retrying'),
     methods.some(({ misfits }) => misfits.length > 0) && badge('plain', 'timeouts do not fit'),
   ];
 }

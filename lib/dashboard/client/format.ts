@@ -1,4 +1,4 @@
-const threeDigits = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
+const upToFourDigits = new Intl.NumberFormat('en', { maximumSignificantDigits: 4 });
 const UNITS = [
   ['d', 172_800_000, 86_400_000],
   ['h', 7_200_000, 3_600_000],
@@ -9,7 +9,12 @@ const UNITS = [
 export function duration(ms: number): string {
   if (ms > 0 && ms < 1) return '<1 ms';
   const [unit, , size] = UNITS.find(([, from]) => ms >= from) ?? ['ms', 0, 1];
-  return `${threeDigits.format(ms / size)} ${unit}`;
+  return `${upToFourDigits.format(ms / size)} ${unit}`;
+}
+
+/** A percentile is only good to two digits. */
+export function measured(ms: number): string {
+  return duration(Number(ms.toPrecision(2)));
 }
 
 /** For a clock that is ticking, where fractions would only flicker. */

@@ -1,6 +1,6 @@
 import type { LatencyView, MethodView, Misfit, Overview } from '../view.js';
 import { html, svg } from './dom.js';
-import { duration } from './format.js';
+import { duration, measured, plural, roughly } from './format.js';
 import { pipeline } from './pipeline.js';
 import { chart, degradedShare, rates } from './traffic.js';
 
@@ -11,7 +11,7 @@ const NO_SUGGESTION = {
   learnt: 'The timeout follows the latency',
 };
 
-const TIMEOUT_NAMES = { attempt: 'timeout', total: 'total', learnt: 'at most' };
+const TIMEOUT_NAMES = { attempt: 'timeout', total: 'total', learnt: 'timeout' };
 
 const MISFITS: Record<Misfit['what'], string> = {
   attempt: 'The attempt timeout is',
@@ -26,9 +26,9 @@ function latency(view: LatencyView | undefined): Element {
   const { timeout, suggestion } = view;
   const isSuggested = typeof suggestion === 'number';
   const scale = Math.max(view.p99, timeout?.ms ?? 0, isSuggested ? suggestion : 0);
-  const at = (ms: number): string => `${((99 * ms) / scale).toFixed(1)}%`;
-  const figure = (name: string, ms: number): Element =>
-    html('span', {}, `${name} `, html('b', {}, duration(ms)), ' ');
+  const at = (ms: number): string => `${Math.max(1, (99 * ms) / scale).toFixed(1)}%`;
+  const figure = (name: string, ms: number, format = duration): Element =>
+    html('span', {}, `${name} `, html('b', {}, format(ms)), ' ');
   const mark = (name: string, ms: number): Element =>
     svg('rect', { class: name, x: at(ms), width: 2, height: '100%' });
 
@@ -38,8 +38,8 @@ function latency(view: LatencyView | undefined): Element {
     html(
       'p',
       { class: 'figures' },
-      figure('p50', view.p50),
-      figure('p99', view.p99),
+      figure('p50', view.p50, measured),
+      figure('p99', view.p99, measured),
       timeout ? figure(TIMEOUT_NAMES[timeout.kind], timeout.ms) : html('span', {}, 'no timeout'),
     ),
     svg(
@@ -63,7 +63,8 @@ function misfit({ what, needsMs, totalMs }: Misfit): Element {
 }
 
 export function method(view: MethodView, overview: Overview): Element {
-  const { name, fallbacks } = view;
+  const { name, fallbacks, traffic } = view;
+  const retries = plural(traffic.recentRetries, 'retry', 'retries');
   const degraded = `Degraded now: ${degradedShare([view])} of calls are answered by `;
   return html(
     'div',
@@ -75,9 +76,16 @@ export function method(view: MethodView, overview: Overview): Element {
       pipeline(view.pipeline),
       fallbacks.length > 0 &&
         html('p', { class: 'note degraded' }, degraded, html('b', {}, fallbacks.join(', '))),
+      traffic.recentRetries > 0 &&
+        html('p', { class: 'note' }, `${retries} in the last ${roughly(overview.recentMs)}`),
       view.misfits.map(misfit),
     ),
-    html('div', { class: 'traffic' }, rates([view], overview), chart([view], overview)),
+    html(
+      'div',
+      { class: 'traffic' },
+      rates([view], overview),
+      Object.keys(traffic.history).length > 0 && chart([view], overview),
+    ),
     latency(view.latency),
   );
 }

@@ -23,13 +23,18 @@ export function rates(methods: Methods, { recentMs }: Overview): Element {
   const calls = recent(methods, ...SERIES);
   if (calls === 0) return html('span', { class: 'rates muted' }, 'No recent calls');
   const errors = recent(methods, 'failed', 'rejected');
+  const degraded = recent(methods, 'degraded');
+  const share = (tone: string, count: number, name: string): Element =>
+    html('span', { class: tone }, html('b', {}, percent(count, calls)), ` ${name} `);
   const perSecond = calls / Math.max(1, recentMs / 1000);
   return html(
     'span',
     { class: 'rates' },
     html('span', {}, html('b', {}, amount(perSecond)), ' calls/s'),
     ' ',
-    html('span', { class: errors ? 'bad' : '' }, html('b', {}, percent(errors, calls)), ' errors'),
+    // "0% errors" would read as good news while a fallback answers every call.
+    (errors > 0 || degraded === 0) && share(errors > 0 ? 'bad' : '', errors, 'errors'),
+    degraded > 0 && share('warn', degraded, 'degraded'),
   );
 }
 
