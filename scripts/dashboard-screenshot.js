@@ -1,11 +1,11 @@
 // Takes docs/dashboard.png from the sample shop during an outage. It runs for two minutes, so that
 // the charts have a past. Build first: npm run build && npx nest build
 import 'reflect-metadata';
+import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { ResilienceDashboardModule } from 'nestjs-ballast/dashboard';
 import { chromium } from 'playwright-core';
-import { execFileSync } from 'node:child_process';
 import { AppModule } from '../sample/dist/app.module.js';
 
 const OUTAGE = [
@@ -48,6 +48,7 @@ const visitors = setInterval(() => {
 const browser = await chromium.launch({
   executablePath,
   args: [
+    '--disable-lcd-text',
     '--disable-quic',
     '--disable-background-networking',
     '--disable-component-update',
@@ -60,10 +61,12 @@ try {
       await send('PUT', `/backends/${name}/${mode}`);
     await sleep(seconds * 1000);
   }
-  const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+  const page = await browser.newPage({ viewport: { width: 1400, height: 800 } });
   await page.goto(`${url}/screenshot`);
   await page.getByText('breaker open').first().waitFor();
-  await page.screenshot({ path: 'docs/dashboard.png' });
+  const lastRow = await page.getByRole('region').nth(2).boundingBox();
+  const clip = { x: 0, y: 0, width: 1400, height: lastRow.y + lastRow.height + 10 };
+  await page.screenshot({ path: 'docs/dashboard.png', clip });
 } finally {
   clearInterval(visitors);
   await browser.close();

@@ -162,10 +162,15 @@ describeWith(
     expect(await page.locator(':focus').getAttribute('data-fold')).toBe('service-100');
     expect(await row.getAttribute('aria-expanded')).toBe('true');
 
+    resilience.circuitBreaker('service-199').reset();
+    await page.getByText('1 failing').waitFor();
+    expect(Math.abs((await row.boundingBox())!.y - before)).toBeLessThan(2);
+    expect(await page.locator(':focus').getAttribute('data-fold')).toBe('service-100');
+
     await page.keyboard.type('/SERVICE-42');
     expect(await names(page)).toEqual(['service-42']);
     await page.getByRole('searchbox').fill('failing');
-    expect(await names(page)).toEqual(['service-150', 'service-199']);
+    expect(await names(page)).toEqual(['service-150']);
     await page.getByRole('searchbox').fill('shop-49');
     await card(page, 'tenants').getByText('1 of 50 partitions').waitFor();
     await page.getByRole('searchbox').fill('zebra');

@@ -76,3 +76,20 @@ export function patchChildren(live: Element, wanted: Element): void {
     else live.insertBefore(child, next);
   }
 }
+
+/**
+ * Keeps the rows in view where they are while those above come, go or unfold. A browser's own
+ * scroll anchoring loses its place when rows are reordered.
+ */
+export function holdingScroll(list: Element, change: () => void): void {
+  const inView = Array.from(list.children, (row) => ({
+    row,
+    box: row.getBoundingClientRect(),
+  })).filter(({ box }) => scrollY > 0 && box.bottom > 0 && box.top < innerHeight);
+  change();
+  const [leastShift = 0] = inView
+    .filter(({ row }) => row.isConnected)
+    .map(({ row, box }) => row.getBoundingClientRect().top - box.top)
+    .sort((a, b) => Math.abs(a) - Math.abs(b));
+  if (leastShift !== 0) scrollBy(0, leastShift);
+}

@@ -2,7 +2,7 @@ import type { Overview } from '../view.js';
 import { fetchOverview, Refusal } from './api.js';
 import { confirmAction } from './confirm.js';
 import { type Choices, dependencies } from './dependencies.js';
-import { byId, html, patchChildren, setText } from './dom.js';
+import { byId, holdingScroll, html, patchChildren, setText } from './dom.js';
 
 const REFRESH_MS = 2000;
 const TYPING_PAUSE_MS = 200;
@@ -20,7 +20,9 @@ function draw(): void {
   // What someone is working in must not fold away when it recovers.
   const inUse = document.activeElement?.closest('.policy')?.closest('section')?.dataset.key;
   if (inUse !== undefined) choices.unfolded.set(inUse, true);
-  patchChildren(content, html('main', {}, dependencies(overview, choices)));
+  holdingScroll(content, () => {
+    patchChildren(content, html('main', {}, dependencies(overview, choices)));
+  });
   setText(byId('instance'), overview.instance + (overview.actions ? '' : ' · read-only'));
 }
 
@@ -76,6 +78,7 @@ content.addEventListener('click', ({ target }) => {
 
 filterBox.addEventListener('input', () => {
   choices.filter = filterBox.value;
+  scrollTo(0, 0);
   draw();
   // Only the server knows every partition.
   refreshIn(TYPING_PAUSE_MS);

@@ -1,6 +1,6 @@
 import type { Counts, MethodView, Overview, Series } from '../view.js';
 import { html, svg } from './dom.js';
-import { amount, duration, percent } from './format.js';
+import { amount, percent, roughly } from './format.js';
 
 /** Bottom to top, so that errors sit on the baseline where they are easiest to compare. */
 const SERIES: readonly Series[] = ['failed', 'rejected', 'degraded', 'cancelled', 'ok'];
@@ -76,7 +76,7 @@ export function legend(overview: Overview): Element {
   return html(
     'p',
     { class: 'legend muted' },
-    html('span', {}, `Calls in the last ${duration(barCount(overview) * overview.intervalMs)}`),
+    html('span', {}, `Calls in the last ${roughly(barCount(overview) * overview.intervalMs)}`),
     SERIES.toReversed().map((name) => html('span', { class: `key ${name}` }, name)),
   );
 }
