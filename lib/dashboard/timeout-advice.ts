@@ -42,7 +42,9 @@ function shortestWaits(backoff: unknown, retries: number): number {
 }
 
 /** The limits in a pipeline that its total timeout never leaves room for. */
-export function misfits(links: Links): Misfit[] {
+export function misfits(pipeline: Links): Misfit[] {
+  // An HTTP client waits for its rate limit before its total starts.
+  const links = pipeline.slice(pipeline.findIndex(({ kind }) => kind === 'totalTimeout'));
   const totalMs = totalOf(links);
   const attempt = setting(links, 'attemptTimeout', 'limit');
   const attempts = bound(setting(links, 'retry', 'attempts'), 'max') ?? 1;

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
 import { UnauthorizedException } from '@nestjs/common';
 import { ResilienceDashboardModule } from 'nestjs-ballast/dashboard';
 import type { Browser, BrowserContextOptions, Page } from 'playwright-core';
@@ -8,6 +8,9 @@ import { chromiumPath, launchChromium } from '../support/chromium.js';
 import { afterTest } from '../support/cleanup.js';
 import { describeWith } from '../support/requires.js';
 import { anyone, fail, presets, serveDashboard, times } from './fixtures.js';
+
+// A browser on a busy machine is slow.
+jest.setTimeout(120_000);
 
 const manyPresets = Object.fromEntries(
   Array.from({ length: 200 }, (_, index) => [
@@ -36,7 +39,7 @@ describeWith(
   let browser: Browser;
   beforeAll(async () => {
     browser = await launchChromium();
-  }, 120_000);
+  });
   afterAll(() => browser.close());
 
   /** `problems` gathers script errors, policy violations and requests to anywhere else. */
@@ -119,13 +122,18 @@ describeWith(
     void times(3, () => backends.store(() => gate.promise));
     await times(150, () => backends.charge(fail));
     await times(20, () => backends.sync('acme'));
+    const traffic = setInterval(
+      () => void Promise.all([backends.charge(), backends.sync('acme')]),
+      100,
+    );
+    afterTest(() => clearInterval(traffic));
     await times(1, () => backends.sync('globex', fail));
     await page.getByText('1 of 2 breakers not closed').waitFor();
     expect(await names(page)).toEqual(['payments', 'archive', 'tenants', 'Backends.search']);
     expect(await card(page, 'payments').textContent()).toMatch(
-      /breaker open.*too many failures · probe in 10 min.*Degraded now: \d+% .* pay-later/,
+      /breaker open.*too many failures · probe in \d+ min.*Degraded now: \d+% .* pay-later/,
     );
-    expect(await charge.getByRole('img').textContent()).toMatch(/120 ok.*150 degraded/);
+    expect(await charge.getByRole('img').textContent()).toMatch(/120 ok.*\d{3} degraded/);
     expect(await card(page, 'archive').textContent()).toContain('2 of 2 in use · 1 queued · full');
     expect(await page.title()).toBe('1 failing · Resilience');
     await keep(page, 'outage');

@@ -34,6 +34,12 @@ describe('within a total of 6 s', () => {
   });
 });
 
+it('flags nothing outside the total, or without one', () => {
+  const outboundRateLimit = { maxWait: 8000 };
+  expect(misfits(links({ outboundRateLimit, totalTimeout: { limit: 6000 } }))).toEqual([]);
+  expect(misfits(links({ outboundRateLimit, ...attempt(9000) }))).toEqual([]);
+});
+
 describe('the suggested timeout', () => {
   it.each([
     [0.02, {}, 100, undefined],
