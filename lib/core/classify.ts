@@ -20,8 +20,8 @@ function causeOf(error: Record<PropertyKey, unknown>): unknown {
   // axios drops the reason of an abort, but keeps the signal.
   const signal = isObject(error.config) && error.code === 'ERR_CANCELED' && error.config.signal;
   if (isObject(signal)) return error.cause ?? signal.reason;
-  // TypeORM and Sequelize have names of their own for it.
-  const cause = error.cause ?? error.driverError ?? error.original;
+  // TypeORM, Sequelize and GraphQL have names of their own for it.
+  const cause = error.cause ?? error.driverError ?? error.original ?? error.originalError;
   return cause ?? (isMessageException(error) ? error.getError() : undefined);
 }
 

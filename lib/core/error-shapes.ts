@@ -32,9 +32,9 @@ export function isHttpException(error: unknown): boolean {
   return methods?.every((method) => typeof method === 'function') ?? false;
 }
 
-/** Nest's `RpcException` and `WsException`. */
+/** Nest's `RpcException`, `GrpcException` and `WsException`. */
 export function isMessageException(error: Shape): error is Shape & { getError(): unknown } {
-  return typeof error.getError === 'function' && typeof error.initMessage === 'function';
+  return typeof error.getError === 'function';
 }
 
 function readOwn(error: Shape): Reading | undefined {
@@ -44,6 +44,8 @@ function readOwn(error: Shape): Reading | undefined {
 }
 
 function readCode(error: Shape): Reading | undefined {
+  // axios says this of any failure of fetch, and the cause knows better.
+  if (error.code === 'ERR_NETWORK') return error.cause ? undefined : UNCERTAIN;
   return BY_CODE.get(error.code);
 }
 
@@ -96,7 +98,7 @@ function readMessage(error: Shape): Reading | undefined {
 
 /** What a ClientProxy delivers: the handler's own message, or Nest's for an unhandled error. */
 function readReply(error: Shape): Reading | undefined {
-  if (error.status !== 'error' || typeof error.message !== 'string') return undefined;
+  if (error.status !== 'error' || !isPlainObject(error)) return undefined;
   return error.message === 'Internal server error' ? TRANSIENT : PERMANENT;
 }
 
@@ -108,6 +110,14 @@ function readMessageException(error: Shape): Reading | undefined {
   if (isObject(held) && !isPlainObject(held)) return undefined;
   const reading = isObject(held) ? (readShape(held) ?? readGrpc(held)) : undefined;
   return !reading || reading.denied ? PERMANENT : reading;
+}
+
+/** What a resolver or a BullMQ processor throws on purpose, as a route throws a 404. */
+function readDeliberate({ name, message, originalError }: Shape): Reading | undefined {
+  if (name === 'GraphQLError') return originalError ? undefined : PERMANENT;
+  // DelayedError and its like say what to do with the job.
+  const steersJob = typeof message === 'string' && message.startsWith('bullmq:');
+  return steersJob || name === 'UnrecoverableError' ? PERMANENT : undefined;
 }
 
 function matching(patterns: [RegExp, Reading][], text: unknown): Reading | undefined {
@@ -123,6 +133,7 @@ const READERS = [
   readStatus,
   readMessageException,
   readDriver,
+  readDeliberate,
   readMessage,
   readReply,
 ];

@@ -40,7 +40,7 @@ export const BY_CODE = table(
   [
     UNCERTAIN,
     `ECONNRESET ECONNABORTED EPIPE ETIMEDOUT ESOCKETTIMEDOUT EHOSTUNREACH ENETUNREACH ENETDOWN
-     ERR_NETWORK ERR_STREAM_PREMATURE_CLOSE ERR_SOCKET_CLOSED ERR_READING_RESPONSE_STREAM
+     ERR_STREAM_PREMATURE_CLOSE ERR_SOCKET_CLOSED ERR_READING_RESPONSE_STREAM
      ERR_HTTP2_STREAM_ERROR ERR_HTTP2_GOAWAY_SESSION ERR_HTTP2_STREAM_CANCEL
      UND_ERR_SOCKET UND_ERR_CLOSED UND_ERR_HEADERS_TIMEOUT UND_ERR_BODY_TIMEOUT`,
   ],
@@ -75,6 +75,8 @@ export const BY_CLIENT_CODE = table(
 );
 
 export const BY_CODE_PATTERN: [RegExp, Reading][] = [
+  // A response that could not be parsed.
+  [/^HPE_/, UNCERTAIN],
   [/^08[0-9A-Z]{3}$/, UNCERTAIN],
   [/^(53|58|XX)[0-9A-Z]{3}$/, TRANSIENT],
   [/^(0A|2[1-3]|42|44|P0)[0-9A-Z]{3}$|^ER_|^IDEMPOTENCY_|^P2\d{3}$/, PERMANENT],
@@ -82,6 +84,7 @@ export const BY_CODE_PATTERN: [RegExp, Reading][] = [
 
 export const BY_NAME = table(
   [UNCERTAIN, 'TimeoutError MaxRetriesPerRequestError MongoNetworkError MongoNetworkTimeoutError'],
+  [UNCERTAIN, 'HTTPParserError'],
   [CANCELLED, 'AbortError'],
   // AWS throttles with a 400.
   [
@@ -115,5 +118,6 @@ export const BY_GRPC_STATUS = table(
 // grpc-js has one status whether or not the call got through.
 export const BY_GRPC_DETAILS: [RegExp, Reading][] = [
   [/^(No connection established|Name resolution failed)/, TRANSIENT],
-  [/^Received RST_STREAM/, UNCERTAIN],
+  // The server dropped it. The caller's own cancellation reads "Cancelled on client".
+  [/^(Received RST_STREAM|Call cancelled$)/, UNCERTAIN],
 ];

@@ -1,5 +1,4 @@
 import { isAbortSignal } from '../core/caller-signal.js';
-import { scopes } from '../core/context.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { Host, standaloneHost } from '../core/host.js';
 import { checkModuleOptions } from '../pipeline/module-options.js';
@@ -26,10 +25,7 @@ export function fetchOn(runtime: Runtime, options: FetchOptions, where: string):
   const replacedFetch = globalThis.fetch;
 
   return async (input, init) => {
-    // An attempt comes back here when this client has been made the global fetch.
-    if (scopes.getStore()?.call?.invocation.target instanceof Exchange) {
-      return replacedFetch(input, init);
-    }
+    if (Exchange.isSending(input)) return replacedFetch(input, init);
     const outgoing = new OutgoingRequest(input, init, baseUrl);
     if (outgoing.signal && !isAbortSignal(outgoing.signal)) {
       throw new TypeError(`${name}: "signal" must be an AbortSignal.`);

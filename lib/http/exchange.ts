@@ -1,5 +1,6 @@
 import { type Call, Invocation, invocationsFrom } from '../core/call.js';
 import { causeChain, readError } from '../core/classify.js';
+import { scopes } from '../core/context.js';
 import { isHttpException, isTransientStatus } from '../core/error-shapes.js';
 import { withoutStack } from '../core/errors.js';
 import { invoke } from '../core/invoke.js';
@@ -7,7 +8,7 @@ import { guarded, isObject } from '../core/types.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import { serverAdvice } from '../retry/server-advice.js';
 import { isSpent, markSpent } from '../retry/spent-errors.js';
-import { isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
+import { type FetchInput, isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
 import { PassedDeadline } from './passed-deadline.js';
 import { HttpResponseError } from './response.error.js';
 import { send } from './send.js';
@@ -32,18 +33,29 @@ function hasStatus(error: Record<PropertyKey, unknown>, status: number): boolean
   return guarded(read)?.includes(status) ?? false;
 }
 
+function urlOf(input: FetchInput): string {
+  return input instanceof Request ? input.url : input.toString();
+}
+
 /** One call to a resilient fetch, with all of its attempts. */
 export class Exchange {
   /** Counts retries, but not hedges. */
   round = 0;
   /** A write was redirected to an origin that does not get its key. */
   lostKey = false;
+  private readonly sentTo = new Set<string>();
   private readonly transfers = new Set<Transfer>();
 
   constructor(
     readonly outgoing: OutgoingRequest,
     private readonly nativeFetch: typeof fetch,
   ) {}
+
+  /** Whether this is an attempt that came back, because a client was made the global fetch. */
+  static isSending(input: FetchInput): boolean {
+    const target = scopes.getStore()?.call?.invocation.target;
+    return target instanceof Exchange && target.sentTo.has(urlOf(input));
+  }
 
   async run(pipeline: Pipeline): Promise<Response> {
     const { outgoing } = this;
@@ -81,7 +93,10 @@ export class Exchange {
 
     const deadline = new PassedDeadline(call);
     const response = (transfer.response = await send(this.outgoing, {
-      fetch: this.nativeFetch,
+      fetch: (input, init) => {
+        this.sentTo.add(urlOf(input));
+        return this.nativeFetch(input, init);
+      },
       signal: transfer.signal,
       stamp: deadline.stamp,
       onLeave: (method) => {

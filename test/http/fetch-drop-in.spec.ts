@@ -168,6 +168,18 @@ describe('beside the native fetch', () => {
     expect(await (await resilient(url)).text()).toBe('mocked');
   });
 
+  it('protects a request that a patched fetch makes on the way', async () => {
+    const api = await server(status(503), ok);
+    const tokens = createFetch({ baseUrl: api.url, retry: quick });
+    const native = globalThis.fetch;
+    jest.spyOn(globalThis, 'fetch').mockImplementation(async (input, init) => {
+      if (String(input).endsWith('/orders')) await tokens('/token');
+      return native(input, init);
+    });
+    await resilient(`${api.url}/orders`);
+    expect(api.requests.map(({ url }) => url)).toEqual(['/token', '/token', '/orders']);
+  });
+
   it('can be the global fetch', async () => {
     const api = await server(status(503));
     const native = globalThis.fetch;
