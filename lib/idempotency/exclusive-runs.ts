@@ -42,6 +42,13 @@ export class ExclusiveRuns {
     return this.run(call);
   };
 
+  /** A policy further in may have changed the method's result, or stood in for its failure. */
+  answeredWith(content: unknown): Result {
+    const { last, running } = this;
+    if (!last || running || last.kind === 'error') return { kind: 'value', content };
+    return (this.last = { ...last, content });
+  }
+
   /** Whether the code that asks was started by the method. */
   isInside(): boolean {
     let scope = scopes.getStore();

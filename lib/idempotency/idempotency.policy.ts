@@ -102,7 +102,7 @@ export class IdempotencyPolicy implements Policy {
     const method = async (attempt: Call): Promise<Result> => {
       // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
       if (attempt.cancellation) throw attempt.cancelledError(attempt.cancellation);
-      if (held.lost) throw new IdempotencyError('KEY_IN_USE', settings.name);
+      if (held.lost) return this.refuse(call, 'KEY_IN_USE');
       return settlement.annotate(await resultOf(call.work(attempt), attempt));
     };
     const runs = new ExclusiveRuns(method, keeper, transactions);
@@ -116,7 +116,7 @@ export class IdempotencyPolicy implements Policy {
     const inner = call.derive();
     inner.work = runs.work;
     const outcome = await next(inner).then(
-      (content): Result => ({ kind: runs.last?.kind === 'values' ? 'values' : 'value', content }),
+      (content) => runs.answeredWith(content),
       (content: unknown): Result => ({ kind: 'error', content }),
     );
 

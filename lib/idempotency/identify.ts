@@ -59,11 +59,25 @@ function comparable(argument: unknown, index: number, args: readonly unknown[]):
   return isTransportContext ? undefined : argument;
 }
 
+/** A file whose bytes cannot be seen from here. A request or a socket is a stream, but no file. */
+function isUpload(argument: unknown): boolean {
+  if (!isObject(argument)) return false;
+  const isConnection = ['headers', 'getPeer', 'remoteAddress'].some((name) => name in argument);
+  const readers = [argument.read && argument.pipe, argument.getReader, argument.arrayBuffer];
+  return !isConnection && readers.some((reader) => typeof reader === 'function');
+}
+
 function requestContent(settings: IdempotentSettings, invocation: Invocation): unknown {
   const { fingerprint } = settings;
   const { route, target, args } = invocation;
   if (fingerprint) return fingerprint.apply(target, args as []);
   if (route) return [route.target, route.payload()];
+  if (args.some(isUpload)) {
+    throw new ResilienceConfigError(
+      invocation.site.label,
+      'it takes a stream or a Blob, so two calls cannot be compared. Give @Idempotent a `fingerprint`.',
+    );
+  }
   const content = args.map(comparable);
   while (content.length > 0 && content.at(-1) === undefined) content.pop();
   return content;

@@ -31,8 +31,8 @@ export function handlerSends(type: Type, key: string | symbol): boolean {
 
 const requestBinder: NestInterceptor = {
   intercept(context, next) {
-    const request = context.switchToHttp().getRequest<HasInbound | undefined>();
-    return request?.[INBOUND]?.admit?.(() => next.handle()) ?? next.handle();
+    const request = context.switchToHttp().getRequest<HasInbound>();
+    return request[INBOUND]?.admit?.(() => next.handle()) ?? next.handle();
   },
 };
 

@@ -83,7 +83,7 @@ export class RouteSettlement extends Settlement {
 
   override conclude(outcome: Result): Promise<void> | undefined {
     const { runs, held } = this;
-    const isMethods = !runs.running && runs.last?.content === outcome.content;
+    const isMethods = !runs.running && runs.last && Object.is(runs.last.content, outcome.content);
     const inDoubt = runs.transactions && !runs.transactions.committed && held.lost;
     if (this.responded || !isMethods || inDoubt || !this.isKept(outcome)) {
       this.disowned = true;

@@ -46,8 +46,8 @@ export function encodeValue(root: unknown, registry: ClassRegistry): Encoded {
   const encodeObject = (value: object): Encoded => {
     const container = encodeContainer(value);
     if (container) {
-      // The prototype of a built-in, in any realm, comes straight from Object's.
-      if (isPlainObject(Object.getPrototypeOf(value))) return container;
+      // A built-in of any realm extends Object alone. A fake timer's date names Date as its class.
+      if (isPlainObject(value.constructor.prototype)) return container;
       const keys = Object.keys(value).filter((key) => !/^\d+$/.test(key));
       return ['subclass', registry.nameOf(classOf(value)), container, fieldsOf(value, keys)];
     }
