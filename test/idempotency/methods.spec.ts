@@ -11,6 +11,7 @@ import {
 } from '@nestjs/common';
 import {
   type Call,
+  CircuitBreaker,
   CircuitOpenError,
   currentCall,
   Fallback,
@@ -403,6 +404,37 @@ describe('failures', () => {
     });
     expect([await charge(), await charge(), await charge()]).toEqual(['pending', 2, 2]);
     expect(await codeOf(charge('a', 'other'))).toBe('KEY_REUSED');
+  });
+});
+
+describe('a refusal, to the policies around it', () => {
+  it.each([
+    ['KEY_IN_USE', 2],
+    ['STORE_UNAVAILABLE', 2],
+    ['KEY_REUSED', 1],
+    ['OUTCOME_UNKNOWN', 1],
+    ['RECORD_UNREADABLE', 1],
+  ] as const)('is %s after %i attempts, never counted or replaced', async (problem, attempts) => {
+    class Checkout {
+      runs = 0;
+      @Fallback({ value: 'pending' })
+      @Retry({ attempts: 2, backoff: () => 0 })
+      @CircuitBreaker({ minimumCalls: 1 })
+      async pay() {
+        this.runs++;
+        throw new IdempotencyError(problem, 'charge');
+      }
+    }
+    jest.useFakeTimers();
+    const checkout = new Checkout();
+    for (const calls of [1, 2]) {
+      const call = track(checkout.pay());
+      await advance(5000);
+      expect([call.error.code, checkout.runs]).toEqual([
+        `IDEMPOTENCY_${problem}`,
+        calls * attempts,
+      ]);
+    }
   });
 });
 

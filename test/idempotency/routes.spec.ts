@@ -550,6 +550,23 @@ describe.each(platforms)('an idempotent route on %s', (platform) => {
       expect(state.runs).toBe(1);
     });
 
+    it.each<['own' | 'passthrough', number, (res: any) => unknown]>([
+      ['passthrough', 201, (res) => void res.header('location', '/accounts/7')],
+      ['own', 500, (res) => void res.status(201).send({ id: 7 })],
+    ])('does not rerun a late handler that uses its %s response', async (res, status, respond) => {
+      const gate = deferred();
+      const { send, settled, state } = await route(
+        (_, it) => gate.promise.then(() => respond(it)),
+        {
+          res,
+          decorators: [Timeout('200ms')],
+        },
+      );
+      expect((await send()).status).toBe(504);
+      gate.resolve();
+      expect([(await settled()).status, state.runs]).toEqual([status, 1]);
+    });
+
     it('serializes a result that an interceptor gave up waiting for', async () => {
       const gate = deferred<Account>();
       const impatience = deferred();

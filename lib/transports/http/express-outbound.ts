@@ -7,6 +7,8 @@ import type { ResponseNotes } from './response-notes.js';
 
 type Write = (...args: unknown[]) => unknown;
 
+const HEAD_METHODS = ['setHeader', 'appendHeader', 'removeHeader', 'writeHead'] as const;
+
 /** The body in `end([chunk[, encoding]][, callback])`. Like Node, it throws for other values. */
 function bodyOf([chunk, encoding]: unknown[]): Buffer {
   if (!chunk || typeof chunk === 'function') return Buffer.alloc(0);
@@ -20,6 +22,7 @@ export class ExpressOutbound extends HttpOutbound {
   /** Compression adds its headers in `writeHead`, which a handler may call before it ends. */
   private writtenHead: ResponseHead | undefined;
   private saved: Promise<void> | undefined;
+  private ended = false;
 
   constructor(
     private readonly response: ServerResponse,
@@ -28,21 +31,39 @@ export class ExpressOutbound extends HttpOutbound {
   ) {
     super(response, notes, acceptEncoding);
     const write = response.write.bind(response) as Write;
-    const end = response.end.bind(response) as Write;
+    const realEnd = response.end.bind(response) as Write;
+    const end: Write = (...args) => {
+      realEnd(...args);
+      this.ended = true;
+    };
     onHeaders(response, () => {
       if (this.listener) this.writtenHead = this.head();
     });
     Object.assign(response, {
       write: (...args: unknown[]) => {
-        if (this.held || this.replacement) return true;
+        if (this.held || this.replacement || this.isOver) return true;
         if (this.listener) this.saved = this.report(undefined, this.writtenHead);
         return write(...args);
       },
       end: (...args: unknown[]) => {
-        if (!this.held) this.end(end, args);
+        if (!this.held && !this.isOver) this.end(end, args);
         return response;
       },
     });
+    for (const name of HEAD_METHODS) {
+      const method = response[name].bind(response) as Write;
+      Reflect.set(response, name, (...args: unknown[]) =>
+        this.isOver ? response : method(...args),
+      );
+    }
+  }
+
+  /**
+   * A handler that outlived its timeout still sets headers and sends. Node would throw at it, and
+   * its success would become a failure, to be run again. Fastify ignores it too.
+   */
+  private get isOver(): boolean {
+    return this.ended && this.response.headersSent;
   }
 
   protected setHeader(name: string, value: OutgoingHttpHeader): void {
