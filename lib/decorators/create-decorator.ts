@@ -16,7 +16,7 @@ import { wrap } from './method-wrapper.js';
 export type ResilienceDecorator = MethodDecorator & ClassDecorator;
 
 /** Records what a decorator asks for. `where` names it and its place, for error messages. */
-export type Declare = (declared: Declared, where: string, descriptor?: PropertyDescriptor) => void;
+export type Declare = (declared: Declared, where: string) => void;
 
 /** Wraps each route of the class, its own and inherited, and returns how many there are. */
 export function wrapRoutes(type: Type): number {
@@ -67,11 +67,10 @@ export function createDecorator(name: string, declare: Declare): ResilienceDecor
       );
     }
     const declaration = methodDeclaration(target, key);
-    declare(declaration, where, descriptor);
-    // `applyDecorators` ignores what a decorator returns, so the descriptor itself is changed.
+    declare(declaration, where);
+    // Nest 11's `applyDecorators` ignores what a decorator returns, so the descriptor itself is changed.
     descriptor.value = wrap(declaration, descriptor.value as AnyFunction);
-    // A copy lets the next decorator tell stacking from `applyDecorators`, which runs top first.
-    return { ...descriptor };
+    return descriptor;
   };
   return decorate as ResilienceDecorator;
 }

@@ -15,24 +15,19 @@ import * as v from 'valibot';
 const valueSchema = options({ value: v.unknown() });
 
 let decoratorsMade = 0;
-const placements = new WeakMap<object, { descriptor?: PropertyDescriptor; serial: number }>();
+const bundled = new WeakMap<object, number>();
 
 /**
- * Keeps a list in the order it was written. Stacked decorators are applied bottom first, and those
- * in `applyDecorators` top first, to one descriptor; but both are made in reading order.
+ * Keeps a list in the order it was written. Stacked decorators are applied bottom first, but those
+ * in `applyDecorators` top first, and only the call stack tells the two apart.
  */
-function place<T extends object>(
-  list: T[],
-  entry: T,
-  serial: number,
-  descriptor?: PropertyDescriptor,
-): void {
-  const writtenAbove = list.filter((other) => {
-    const placement = placements.get(other);
-    return descriptor && placement?.descriptor === descriptor && placement.serial < serial;
-  });
-  placements.set(entry, { descriptor, serial });
-  list.splice(writtenAbove.length, 0, entry);
+function place<T extends object>(list: T[], entry: T, serial: number): void {
+  const isBundled = new Error().stack?.includes('apply-decorators');
+  if (isBundled) bundled.set(entry, serial);
+  const firstBelow = list.findIndex(
+    (other) => !isBundled || (bundled.get(other) ?? Infinity) > serial,
+  );
+  list.splice(firstBelow < 0 ? list.length : firstBelow, 0, entry);
 }
 
 function sourceOf(source: unknown, where: string): FallbackSource {
@@ -60,9 +55,9 @@ export function Fallback(
   options: FallbackOptions = {},
 ): ResilienceDecorator {
   const serial = decoratorsMade++;
-  return createDecorator('Fallback', ({ fallbacks }, where, descriptor) => {
+  return createDecorator('Fallback', ({ fallbacks }, where) => {
     const entry = { ...parse(fallbackSchema, options, where), source: sourceOf(source, where) };
-    place(fallbacks, entry, serial, descriptor);
+    place(fallbacks, entry, serial);
   });
 }
 
@@ -72,7 +67,7 @@ export function Degrade(
   options: FallbackOptions = {},
 ): ResilienceDecorator {
   const serial = decoratorsMade++;
-  return createDecorator('Degrade', ({ degrades }, where, descriptor) => {
+  return createDecorator('Degrade', ({ degrades }, where) => {
     const isUsable =
       typeof handler === 'function' &&
       (!/^class\b/.test(String(handler)) || 'degrade' in handler.prototype);
@@ -81,11 +76,6 @@ export function Degrade(
         'its handler must be a function, or a class with a degrade(error, context) method.';
       throw new ResilienceConfigError(where, problem);
     }
-    place(
-      degrades,
-      { ...parse(fallbackSchema, options, where), source: handler },
-      serial,
-      descriptor,
-    );
+    place(degrades, { ...parse(fallbackSchema, options, where), source: handler }, serial);
   });
 }
