@@ -2,6 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { guardedEvents } from './application/guarded-events.js';
 import { RUNTIME } from './application/tokens.js';
+import { initialLimit } from './bulkhead/slots.js';
 import type { CircuitState } from './circuit-breaker/breaker.js';
 import { execute, type Executor } from './core/compose.js';
 import { ResilienceConfigError } from './core/errors.js';
@@ -96,7 +97,7 @@ export class ResilienceService {
         return bulkheads().peek(partition)?.queued ?? 0;
       },
       get limit(): number {
-        return bulkheads().peek(partition)?.limit ?? bulkheads().settings.maxConcurrent;
+        return bulkheads().peek(partition)?.limit ?? initialLimit(bulkheads().settings);
       },
     };
   }

@@ -1,17 +1,23 @@
 import * as v from 'valibot';
+import { boundsProblem } from '../core/learnt-duration.js';
 import {
   type Duration,
   duration,
+  either,
   flag,
   type Numeric,
   options,
   wholeNumber,
 } from '../core/options.js';
 import { sharingEntries, type SharingOptions } from '../core/partitions.js';
+import { isObject } from '../core/types.js';
 
 export interface BulkheadOptions extends SharingOptions {
-  /** How many calls may run at once. Default: 10. */
-  maxConcurrent?: Numeric;
+  /**
+   * How many calls may run at once. Default: 10. As an object it adapts to the dependency's
+   * capacity, between `min` (1) and `max` (1,000), starting at `initial` (10).
+   */
+  maxConcurrent?: Numeric | { min?: Numeric; max?: Numeric; initial?: Numeric };
   /** How many calls may wait for a slot. Default: 0. */
   maxQueue?: Numeric;
   /** How long a call may wait for a slot. Default: until its deadline. */
@@ -24,7 +30,18 @@ export interface BulkheadOptions extends SharingOptions {
 
 export const bulkheadSchema = options({
   ...sharingEntries,
-  maxConcurrent: v.optional(wholeNumber(1), 10),
+  maxConcurrent: v.optional(
+    either(
+      isObject,
+      options({
+        min: v.optional(wholeNumber(1), 1),
+        max: v.optional(wholeNumber(1), 1000),
+        initial: v.optional(wholeNumber(1), 10),
+      }),
+      wholeNumber(1),
+    ),
+    10,
+  ),
   maxQueue: v.optional(wholeNumber(0), 0),
   queueTimeout: v.optional(duration),
   reclaimAfter: v.optional(duration, '1m'),
@@ -32,3 +49,13 @@ export const bulkheadSchema = options({
 });
 
 export type BulkheadSettings = v.InferOutput<typeof bulkheadSchema>;
+
+export function bulkheadProblem({
+  maxConcurrent,
+  distributed,
+}: BulkheadSettings): string | undefined {
+  if (distributed && isObject(maxConcurrent)) {
+    return 'option "distributed" needs a fixed "maxConcurrent". One that adapts finds its own share.';
+  }
+  return boundsProblem('maxConcurrent', maxConcurrent);
+}

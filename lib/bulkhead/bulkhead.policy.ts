@@ -1,4 +1,5 @@
 import { type Call, heldBy } from '../core/call.js';
+import { classify, isUncertain } from '../core/classify.js';
 import { backgroundTimer } from '../core/clock.js';
 import { withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
@@ -7,23 +8,35 @@ import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
 import { queueUp } from '../core/wait.js';
 import { BulkheadFullError } from './bulkhead-full.error.js';
-import { type BulkheadOptions, bulkheadSchema, type BulkheadSettings } from './bulkhead.options.js';
+import {
+  type BulkheadOptions,
+  bulkheadProblem,
+  bulkheadSchema,
+  type BulkheadSettings,
+} from './bulkhead.options.js';
 import { type Permit, Slots } from './slots.js';
+
+const EXPRESS_LANE_WAIT_MS = 1000;
 
 /** Bounds how much work runs at once, so that one slow dependency cannot take everything. */
 export class BulkheadPolicy extends StatefulPolicy<BulkheadSettings, Slots> {
   constructor(options: BulkheadOptions = {}) {
-    super(parse(bulkheadSchema, options, 'BulkheadPolicy'), Slots);
+    super(parse(bulkheadSchema, options, 'BulkheadPolicy', bulkheadProblem), Slots);
   }
 
   protected guard(slots: Slots, call: Call, next: Next): Promise<unknown> {
     const held = heldBy(call, slots) as Permit | undefined;
     const lender = held?.released ? undefined : held;
+    const { priority, now } = call.invocation;
+    slots.noteArrival(priority, now);
     const permit = slots.tryAcquire(lender);
     if (permit) return run(permit, call, next);
-    return queueUp<Permit>(call, slots.settings.queueTimeout, (admit) =>
-      slots.enqueue(admit, call.invocation.priority, lender),
-    ).then((granted) => (granted ? run(granted, call, next) : refuse(slots, call)));
+
+    const isExpress = !lender && slots.hasExpressLane(priority);
+    const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
+    return queueUp<Permit>(call, limitMs, (admit) => slots.enqueue(admit, priority, lender)).then(
+      (granted) => (granted ? run(granted, call, next) : refuse(slots, call)),
+    );
   }
 }
 
@@ -36,14 +49,29 @@ function run(permit: Permit, call: Call, next: Next): Promise<unknown> {
   });
   return next(inner).then(
     (value) => {
+      if (permit.owner.adaptive) learn(permit.owner, inner, false);
       finish(permit, inner);
       return value;
     },
     (error: unknown) => {
+      if (permit.owner.adaptive && timedOut(inner, error)) learn(permit.owner, inner, true);
       finish(permit, inner);
       throw error;
     },
   );
+}
+
+function timedOut({ cancellation }: Call, error: unknown): boolean {
+  if (cancellation) return cancellation.timeout !== undefined;
+  return isUncertain(error) && classify(error) === 'transient';
+}
+
+/** Quick failures teach nothing: they would pass for spare capacity. */
+function learn(slots: Slots, { startedAt, invocation }: Call, failed: boolean): void {
+  const { adaptive } = slots;
+  if (!adaptive || startedAt === undefined) return;
+  adaptive.record(invocation.now - startedAt, failed, slots.active, invocation.now);
+  slots.setLimit(adaptive.limit);
 }
 
 /** The slot stands for real work, which may go on after its caller was released. */

@@ -1,6 +1,7 @@
 import type { PriorityLevel } from '../core/call.js';
 import { LinkedList } from '../core/linked-list.js';
 import type { Identity, State } from '../core/partitions.js';
+import { AdaptiveLimit } from './adaptive-limit.js';
 import type { BulkheadSettings } from './bulkhead.options.js';
 
 /** Is given a permit, or nothing if it is shed. Either way it must leave the queue at once. */
@@ -8,6 +9,7 @@ export type Waiter = (permit: Permit | undefined) => void;
 
 /** How many nested calls may wait for the slot of the call that made them. */
 const MAX_BORROWERS = 10_000;
+const MIN_EXPRESS_LANE = 10;
 
 /** A slot. Its holder lends it to one nested call at a time, so that nesting cannot deadlock. */
 export class Permit {
@@ -21,9 +23,16 @@ export class Permit {
   ) {}
 }
 
+export function initialLimit({ maxConcurrent }: BulkheadSettings): number {
+  return typeof maxConcurrent === 'number' ? maxConcurrent : new AdaptiveLimit(maxConcurrent).limit;
+}
+
 /** The slots and the queue of one bulkhead. */
 export class Slots implements State<BulkheadSettings> {
   active = 0;
+  limit = 0;
+  adaptive: AdaptiveLimit | undefined;
+  private servesLesserCalls = false;
   private readonly queues: Record<PriorityLevel, LinkedList<Waiter>> = {
     critical: new LinkedList(),
     normal: new LinkedList(),
@@ -33,10 +42,8 @@ export class Slots implements State<BulkheadSettings> {
   constructor(
     public settings: BulkheadSettings,
     readonly identity: Identity,
-  ) {}
-
-  get limit(): number {
-    return this.settings.maxConcurrent;
+  ) {
+    this.configure(settings);
   }
 
   get queued(): number {
@@ -54,8 +61,31 @@ export class Slots implements State<BulkheadSettings> {
   }
 
   configure(settings: BulkheadSettings): void {
+    const { maxConcurrent } = settings;
     this.settings = settings;
+    if (typeof maxConcurrent === 'number') {
+      this.adaptive = undefined;
+      this.setLimit(maxConcurrent);
+    } else {
+      this.adaptive ??= new AdaptiveLimit(maxConcurrent);
+      this.adaptive.configure(maxConcurrent);
+      this.setLimit(this.adaptive.limit);
+    }
+  }
+
+  setLimit(limit: number): void {
+    this.limit = limit;
     this.admitWaiters();
+  }
+
+  noteArrival(priority: PriorityLevel, time: number): void {
+    if (priority !== 'critical') this.servesLesserCalls = true;
+    this.adaptive?.demand(this.active + 1, time);
+  }
+
+  /** Without a queue, a critical call would have to win the race for each slot like any other. */
+  hasExpressLane(priority: PriorityLevel): boolean {
+    return priority === 'critical' && this.settings.maxQueue === 0 && this.servesLesserCalls;
   }
 
   tryAcquire(lender: Permit | undefined): Permit | undefined {
@@ -74,7 +104,10 @@ export class Slots implements State<BulkheadSettings> {
     if (lender && (lender.borrowers ??= new LinkedList()).size < MAX_BORROWERS) {
       queues.push(lender.borrowers);
     }
-    if (this.queued < this.settings.maxQueue || (!lender && this.shedBelow(priority))) {
+    const room = this.hasExpressLane(priority)
+      ? Math.max(this.limit, MIN_EXPRESS_LANE)
+      : this.settings.maxQueue;
+    if (this.queued < room || (!lender && this.shedBelow(priority))) {
       // A nested call is part of work that was already admitted, so it is never shed.
       queues.push(this.queues[lender ? 'critical' : priority]);
     }

@@ -1,5 +1,9 @@
 import { BulkheadPolicy } from '../bulkhead/bulkhead.policy.js';
-import { type BulkheadOptions, bulkheadSchema } from '../bulkhead/bulkhead.options.js';
+import {
+  type BulkheadOptions,
+  bulkheadProblem,
+  bulkheadSchema,
+} from '../bulkhead/bulkhead.options.js';
 import {
   type CircuitBreakerOptions,
   circuitBreakerProblem,
@@ -111,6 +115,7 @@ export const STAGES: Record<StageKey, Stage> = {
   bulkhead: {
     decorator: 'Bulkhead',
     schema: bulkheadSchema,
+    problemWith: bulkheadProblem,
     shorthand: 'maxConcurrent',
     state: {
       describedBy: isStateOption,

@@ -1,0 +1,131 @@
+import { describe, expect, it } from '@jest/globals';
+import { Bulkhead, type BulkheadOptions, Priority, Timeout } from 'nestjs-ballast';
+import { Simulation, Workers } from '../support/simulation.js';
+
+const adaptive = { maxConcurrent: { min: 1, max: 500 } };
+
+function scene(options: BulkheadOptions, workerCount: number, seed: number) {
+  const simulation = new Simulation(seed);
+  const workers = new Workers(simulation, workerCount, () => 50 + 100 * simulation.random());
+  class Client {
+    @Bulkhead(options)
+    @Timeout('1s')
+    async call() {
+      return workers.call();
+    }
+
+    @Priority('critical')
+    async critical() {
+      return this.call();
+    }
+  }
+  const client = new Client();
+
+  /** Starts a stream of calls, and gives a function that counts their outcomes for some seconds. */
+  const load = (perSecond: number, method: 'call' | 'critical' = 'call') => {
+    let tally = { ok: 0, failed: 0 };
+    simulation.poisson(
+      () => perSecond,
+      () =>
+        client[method]().then(
+          () => tally.ok++,
+          () => tally.failed++,
+        ),
+    );
+    return async (seconds: number) => {
+      tally = { ok: 0, failed: 0 };
+      await simulation.run(seconds * 1000);
+      return { ...tally, goodput: tally.ok / seconds };
+    };
+  };
+  return { simulation, workers, load };
+}
+
+describe('an adaptive bulkhead', () => {
+  it.each([
+    [4, 2],
+    [4, 5],
+    [4, 10],
+    [30, 2],
+    [30, 5],
+    [30, 10],
+  ])(
+    'keeps goodput at 90%% of %d workers at %d times overload',
+    async (workers, overload) => {
+      const capacity = workers * 10;
+      const measure = scene(adaptive, workers, overload).load(capacity * overload);
+      await measure(8);
+      expect((await measure(10)).goodput).toBeGreaterThanOrEqual(0.9 * capacity);
+    },
+    120_000,
+  );
+
+  it('does what a limit that is too high cannot', async () => {
+    const measure = scene({ maxConcurrent: 500 }, 4, 1).load(200);
+    await measure(8);
+    expect((await measure(5)).goodput).toBe(0);
+  });
+
+  it('follows a halving and a recovery of capacity within 10 s', async () => {
+    const { workers, load } = scene(adaptive, 20, 1);
+    const measure = load(500);
+    await measure(10);
+    for (const count of [10, 20]) {
+      workers.count = count;
+      await measure(10);
+      expect((await measure(5)).goodput).toBeGreaterThanOrEqual(0.9 * count * 10);
+    }
+  }, 120_000);
+
+  it.each<[string, (simulation: Simulation) => number]>([
+    ['noisy', (simulation) => Math.min(900, simulation.exponential(100))],
+    ['bimodal', (simulation) => (simulation.random() < 0.1 ? 800 : 20)],
+    ['evenly bimodal', (simulation) => (simulation.random() < 0.5 ? 200 : 10)],
+  ])(
+    'sheds nothing from a healthy dependency that is %s',
+    async (_, latency) => {
+      const { simulation, workers, load } = scene(adaptive, Infinity, 2);
+      workers.serviceMs = () => latency(simulation);
+      const measure = load(150);
+      // It starts at 10, which is less than this load needs.
+      await measure(10);
+      expect(await measure(60)).toMatchObject({ failed: 0 });
+    },
+    120_000,
+  );
+
+  it('makes room again when a dependency becomes slower without being overloaded', async () => {
+    const { workers, load } = scene(adaptive, Infinity, 3);
+    const measure = load(100);
+    await measure(10);
+    workers.serviceMs = () => 500;
+    await measure(15);
+    expect(await measure(10)).toMatchObject({ failed: 0 });
+  });
+
+  it('stays within its bounds', async () => {
+    const measure = scene({ maxConcurrent: { min: 2, max: 3 } }, Infinity, 4).load(500);
+    const { goodput } = await measure(10);
+    expect(goodput).toBeGreaterThan(25);
+    expect(goodput).toBeLessThan(32);
+  });
+});
+
+describe('at 5 times overload, with critical calls at half of capacity', () => {
+  it.each<[string, BulkheadOptions]>([
+    ['a fixed limit and no queue', { maxConcurrent: 10 }],
+    ['a fixed limit and a queue', { maxConcurrent: 10, maxQueue: 20 }],
+    ['an adaptive limit', adaptive],
+  ])(
+    '99%% of them succeed, under %s',
+    async (_, options) => {
+      const { load } = scene(options, 10, 5);
+      load(450);
+      const measure = load(50, 'critical');
+      await measure(5);
+      const { ok, failed } = await measure(20);
+      expect(ok / (ok + failed)).toBeGreaterThanOrEqual(0.99);
+    },
+    120_000,
+  );
+});
