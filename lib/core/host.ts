@@ -1,5 +1,5 @@
-import { channel } from 'node:diagnostics_channel';
 import { type ErrorClass, readError } from './classify.js';
+import { publish } from './diagnostics.js';
 import type { ErrorKind } from './error-shapes.js';
 import { EventLog } from './event-log.js';
 import type { ResilienceEvent } from './events.js';
@@ -20,7 +20,6 @@ export interface FinishedCall {
   readonly durationMs: number;
 }
 
-const diagnostics = channel('nestjs-ballast');
 const KINDS: unknown[] = ['transient', 'permanent', 'bug', 'shed', 'cancelled'];
 const BUILT_IN_CLASSES = ['', 'Error', 'Object', 'AggregateError', 'SyntaxError', 'DOMException'];
 
@@ -42,7 +41,9 @@ export class Host {
 
   emit(event: ResilienceEvent): void {
     this.log.record(event);
-    if (diagnostics.hasSubscribers) diagnostics.publish(event);
+    publish(event, (error) => {
+      this.log.fault('A listener threw', error);
+    });
     this.events.notify(event);
   }
 
