@@ -84,7 +84,8 @@ describe('beside the native fetch', () => {
   };
   const cases: [string, (url: string) => any][] = [
     ['a URL object', (url) => [new URL(`${url}/?a=1#part`)]],
-    ['a Request', (url) => [new Request(url, { ...post, referrer: `${url}/from` })]],
+    ['a Request', (url) => [new Request(url, post)]],
+    ['a referrer', (url) => [url, { referrer: `${url}/from` }]],
     ['a Request with changes', (url) => [new Request(url, post), { method: 'PUT', body: 'y' }]],
     ['a Request as init', (url) => [url, new Request(`${url}/x`, { headers: { 'x-mine': '1' } })]],
     ['a used Request', used],
