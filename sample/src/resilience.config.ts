@@ -4,7 +4,7 @@ import type { ResilienceModuleOptions } from 'nestjs-ballast';
 export const resilience: ResilienceModuleOptions = {
   // Defaults fill in fields; a preset turns a policy on by naming it.
   defaults: {
-    timeout: { attempt: '1s', total: '2s' },
+    timeout: { attempt: '800ms', total: '3s' },
     retry: { attempts: 3, backoff: { delay: '100ms' } },
     // Quick enough to watch by hand. Under real traffic, start from the library's defaults.
     circuitBreaker: { minimumCalls: 5, window: { calls: 10 }, openDuration: '5s' },
@@ -15,7 +15,7 @@ export const resilience: ResilienceModuleOptions = {
     recommendations: { timeout: {}, retry: {}, circuitBreaker: {}, bulkhead: {} },
     'recently-viewed': { timeout: {}, retry: {}, circuitBreaker: {}, bulkhead: {} },
     gateway: {
-      timeout: { attempt: '2s', total: '5s' },
+      timeout: { attempt: '1.5s', total: '5s' },
       retry: {},
       circuitBreaker: {},
       bulkhead: { maxConcurrent: 20 },
