@@ -1,3 +1,4 @@
+import type { Work } from './call.js';
 import { type ErrorClass, readError } from './classify.js';
 import { publish } from './diagnostics.js';
 import type { ErrorKind } from './error-shapes.js';
@@ -33,7 +34,10 @@ export class Host {
   /** Short names of what the library itself is doing without, for the health check. */
   readonly impairments = new Set<string>();
   classifier: ClassifierOptions = {};
-  random: () => number = () => Math.random();
+  /** Set by the testing kit: stands between the policies and each method. */
+  interpose: ((work: Work) => Work) | undefined;
+  /** Set by the testing kit. */
+  skipsBackoff = false;
   private pending = 0;
   private readonly becameIdle = this.listeners<undefined>();
 

@@ -26,6 +26,10 @@ function enter(invocation: Invocation): Scope | undefined {
   return binding(current);
 }
 
+function firstCall(invocation: Invocation, scope: Scope | undefined, work: Work): Call {
+  return new Call(invocation, scope, invocation.site.host.interpose?.(work) ?? work);
+}
+
 /** Sends one call down a chain. */
 export function invoke(
   run: Next,
@@ -34,11 +38,11 @@ export function invoke(
   signal?: AbortSignal,
 ): Promise<unknown> {
   const parent = enter(invocation);
-  if (!signal) return run(new Call(invocation, parent, work));
+  if (!signal) return run(firstCall(invocation, parent, work));
 
   const scope = new Scope(parent);
   const unfollow = follow(signal, scope);
-  return run(new Call(invocation, scope, work)).finally(() => {
+  return run(firstCall(invocation, scope, work)).finally(() => {
     invocation.afterOutput(() => {
       unfollow();
       scope.end();
@@ -68,7 +72,7 @@ export function observe(
       unfollow?.();
       scope.end();
     });
-    run(new Call(invocation, scope, work)).then(
+    run(firstCall(invocation, scope, work)).then(
       (result) => {
         answered = true;
         // No source flows when a fallback's value or a replay is the answer.

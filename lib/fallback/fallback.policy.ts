@@ -40,8 +40,8 @@ export class Alternatives implements Policy {
   private remember({ invocation }: Call, value: unknown, keys: (string | undefined)[]): void {
     invocation.afterOutput(() => {
       const good = invocation.stream?.flowing ? invocation.stream.lastGood : { value };
-      // A result built on a fallback is not a good one, and would make stale data look fresh.
-      if (!good || invocation.degraded) return;
+      // A replay, or a result built on a fallback, would make old data look fresh.
+      if (!good || invocation.degraded || invocation.answeredBy === 'replay') return;
       this.alternatives.forEach(({ source }, index) => {
         const key = keys[index];
         if (source instanceof StaleCache && key !== undefined) source.remember(key, good.value);

@@ -3,7 +3,7 @@ import { classDeclaration, type MethodDeclaration } from './declaration.js';
 import { fallbackLink } from './fallback-link.js';
 import { idempotentLink } from './idempotent-link.js';
 import type { Method, Surroundings } from './method.js';
-import { Pipeline } from './pipeline.js';
+import { type FixedLinks, Pipeline } from './pipeline.js';
 
 function checkSignature({ label, traits }: Method, own: MethodDeclaration): void {
   const { returns, transport } = traits;
@@ -50,23 +50,19 @@ export function methodPipeline(
     fallbacks: ownOrInherited('fallbacks'),
     degrades: ownOrInherited('degrades'),
   };
-  const idempotentOptions = own.idempotent ?? inherited?.idempotent;
-  const idempotent = idempotentOptions && idempotentLink(idempotentOptions, method, surroundings);
-  const rollsBack = idempotent?.describes[0]?.settings.transactional === true;
-
-  return new Pipeline(
-    host,
-    {
-      label,
-      own,
-      inherited,
-      unsafeWrite: rollsBack ? undefined : traits.write,
-      hasIdempotent: idempotent !== undefined,
-    },
-    traits.transport !== undefined,
-    {
-      fallback: fallbackLink(alternatives, method, surroundings),
-      idempotent,
-    },
-  );
+  const idempotent = own.idempotent ?? inherited?.idempotent;
+  const createLinks = (): FixedLinks => ({
+    fallback: fallbackLink(alternatives, method, surroundings),
+    idempotent: idempotent && idempotentLink(idempotent, method, surroundings),
+  });
+  const links = createLinks();
+  const rollsBack = links.idempotent?.describes[0]?.settings.transactional === true;
+  const request = {
+    label,
+    own,
+    inherited,
+    unsafeWrite: rollsBack ? undefined : traits.write,
+    hasIdempotent: idempotent !== undefined,
+  };
+  return new Pipeline(host, request, traits.transport !== undefined, links, createLinks);
 }

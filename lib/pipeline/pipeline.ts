@@ -31,21 +31,29 @@ export interface FixedLinks {
 /** The chain of one method or preset. */
 export class Pipeline implements Site {
   readonly label: string;
-  readonly stats = new MethodStats();
+  stats = new MethodStats();
   readonly priority: PriorityLevel | undefined;
   needsContext = true;
   run: Next = runWork;
   description: LinkDescription[] = [];
-  private readonly timeouts: Partial<Record<'attempt' | 'total', TimeoutPolicy>> = {};
+  private timeouts: Partial<Record<'attempt' | 'total', TimeoutPolicy>> = {};
 
   constructor(
     readonly host: Host,
     readonly request: StageRequest,
     readonly isHandler = false,
-    private readonly fixed: FixedLinks = {},
+    private fixed: FixedLinks = {},
+    private readonly freshLinks = (): FixedLinks => fixed,
   ) {
     this.label = request.label;
     this.priority = request.own.priority ?? request.inherited?.priority;
+  }
+
+  /** Forgets all that it has counted, cached and learnt. It must be assembled again. */
+  reset(): void {
+    this.stats = new MethodStats();
+    this.timeouts = {};
+    this.fixed = this.freshLinks();
   }
 
   /** This is the pipeline's order. Calls in flight finish on the chain they began on. */

@@ -27,6 +27,7 @@ export class Runtime implements Surroundings {
   private readonly byMember = new Map<MethodDeclaration, Map<Type, Pipeline>>();
   private readonly byPreset = new Map<string, Pipeline>();
   private readonly adopted = new Set<Type>();
+  private readonly initialConfiguration: Configuration;
   private memoryStore: IdempotencyStore | undefined;
 
   constructor(
@@ -35,6 +36,7 @@ export class Runtime implements Surroundings {
     readonly provideHandler = constructDirectly,
   ) {
     this.states = new SharedStates(host);
+    this.initialConfiguration = configuration;
     host.classifier = configuration;
     for (const preset of configuration.presets.keys()) {
       this.byPreset.set(
@@ -94,6 +96,14 @@ export class Runtime implements Surroundings {
       else if (changed[key]) preset[key] = merge(presets.get(name)?.[key], changed[key]);
     }
     this.assemble(this.pipelines, { ...this.configuration, presets: presets.set(name, preset) });
+  }
+
+  /** Back to how it was at boot, except for what a store of the user's own holds. */
+  reset(): void {
+    this.memoryStore = undefined;
+    this.states.keepOnly([]);
+    for (const pipeline of this.pipelines) pipeline.reset();
+    this.assemble(this.pipelines, this.initialConfiguration);
   }
 
   defaultStore(where: string): IdempotencyStore {

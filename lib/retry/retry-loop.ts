@@ -103,7 +103,8 @@ export class RetryLoop {
       error,
     });
     this.previousDelayMs = delayMs;
-    if (!(await sleep(call, delayMs, (wake) => gate?.onOpen(wake)))) return undefined;
+    const waitMs = this.host.skipsBackoff ? 0 : delayMs;
+    if (!(await sleep(call, waitMs, (wake) => gate?.onOpen(wake)))) return undefined;
 
     const retry = call.derive();
     retry.attempt = this.attempt + 1;
@@ -124,7 +125,7 @@ export class RetryLoop {
     if (waitMs !== undefined) {
       return waitMs <= (custom ? DEFAULT_MAX_DELAY_MS : backoff.maxDelay) ? waitMs : undefined;
     }
-    if (!custom) return backoffMs(backoff, attempt, this.previousDelayMs, host.random);
+    if (!custom) return backoffMs(backoff, attempt, this.previousDelayMs, Math.random);
     try {
       return parse(durationOrZero, backoff(attempt, outcome), 'the delay that it returned');
     } catch (error) {
