@@ -8,7 +8,7 @@ const SERIES: readonly Series[] = ['failed', 'rejected', 'degraded', 'cancelled'
 const MIN_BARS = 12;
 const HEIGHT = 100;
 /** One error among thousands of calls is still drawn. */
-const MIN_HEIGHT = 3;
+const MIN_HEIGHT = 8;
 
 type Methods = readonly MethodView[];
 
