@@ -8,7 +8,7 @@ import { OutcomeWindow, SUCCEEDED, type Verdict } from './outcome-window.js';
 
 export type CircuitState = 'closed' | 'open' | 'half-open';
 
-type OpenReason = Extract<StateEvent, { type: 'circuit-open' }>['reason'];
+export type OpenReason = Extract<StateEvent, { type: 'circuit-open' }>['reason'];
 
 /** The right to make one call while half-open. */
 export interface Probe {
@@ -26,10 +26,10 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
   epoch = 0;
   /** The state when last looked at. Only `open` can have gone out of date. */
   phase: CircuitState = 'closed';
-  private window: OutcomeWindow;
-  private openedAt = 0;
-  private tripped = false;
-  private failedProbes = 0;
+  protected window: OutcomeWindow;
+  protected openedAt = 0;
+  protected tripped = false;
+  protected failedProbes = 0;
   private passedProbes = 0;
   private probes: Probe[] = [];
   private timer: NodeJS.Timeout | undefined;
@@ -50,7 +50,7 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
     return this.phase !== 'open' && this.probes.length === 0;
   }
 
-  private get openMs(): number {
+  protected get openMs(): number {
     const { openDuration: open } = this.settings;
     if (typeof open === 'number') return open;
     return grown(open.delay, open.factor, this.failedProbes, Math.max(open.delay, open.maxDelay));
@@ -88,7 +88,7 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
       this.failedProbes++;
       this.open('probe-failed');
     } else if (++this.passedProbes >= this.settings.halfOpenMaxCalls) {
-      this.reset();
+      this.close();
     }
   }
 
@@ -113,12 +113,7 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
   }
 
   reset(): void {
-    const wasClosed = this.phase === 'closed';
-    this.tripped = false;
-    this.failedProbes = 0;
-    this.window = new OutcomeWindow(this.settings);
-    this.enter('closed');
-    if (!wasClosed) this.identity.host.emit({ type: 'circuit-closed', ...named(this.identity) });
+    this.close();
   }
 
   onOpen(listener: () => void): () => void {
@@ -137,9 +132,18 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
     clearTimeout(this.timer);
   }
 
-  private open(reason: OpenReason): void {
+  protected close(): void {
+    const wasClosed = this.phase === 'closed';
+    this.tripped = false;
+    this.failedProbes = 0;
+    this.window = new OutcomeWindow(this.settings);
+    this.enter('closed');
+    if (!wasClosed) this.identity.host.emit({ type: 'circuit-closed', ...named(this.identity) });
+  }
+
+  protected open(reason: OpenReason, openedAt = now()): void {
     this.enter('open');
-    this.openedAt = now();
+    this.openedAt = openedAt;
     for (const listener of this.openListeners ?? []) listener();
     this.identity.host.emit({ type: 'circuit-open', ...named(this.identity), reason });
     this.watchClock();
@@ -154,7 +158,7 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
   }
 
   /** Announces the end of the cooldown even if nobody calls or looks. */
-  private watchClock(): void {
+  protected watchClock(): void {
     clearTimeout(this.timer);
     if (this.tripped || this.state !== 'open') return;
     this.timer = backgroundTimer(this.retryAfterMs(now()), () => {

@@ -34,6 +34,8 @@ export interface CircuitBreakerOptions extends SharingOptions {
   recordIf?: (error: UserValue) => boolean;
   /** Whether the health check is `down` while it is open. Default: false. */
   critical?: boolean;
+  /** Whether it opens and closes on all instances, through `distributedState`. Default: false. */
+  distributed?: boolean;
 }
 
 const MAX_WINDOW_CALLS = 100_000;
@@ -64,6 +66,7 @@ export const circuitBreakerSchema = options({
   ),
   recordIf: v.optional(callback<(error: unknown) => unknown>()),
   critical: v.optional(flag, false),
+  distributed: v.optional(flag, false),
 });
 
 export type CircuitBreakerSettings = v.InferOutput<typeof circuitBreakerSchema>;
@@ -72,6 +75,9 @@ export type CircuitBreakerSettings = v.InferOutput<typeof circuitBreakerSchema>;
 export function circuitBreakerProblem(settings: CircuitBreakerSettings): string | undefined {
   if (settings.critical && settings.partitionBy) {
     return 'option "critical" cannot go with "partitionBy": one tenant would take the instance out.';
+  }
+  if (settings.critical && settings.distributed) {
+    return 'option "critical" cannot go with "distributed": one trip would take every instance out.';
   }
   if (settings.slowCall && settings.slowCall.duration === undefined) {
     return 'option "slowCall.duration" is required: it says which calls are slow.';

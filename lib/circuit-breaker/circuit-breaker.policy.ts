@@ -50,7 +50,11 @@ export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings,
     if (callersProbe?.epoch === breaker.epoch) return next(call);
 
     const probe = breaker.tryProbe(call.invocation.now);
-    if (!probe) return refuse(breaker, call);
+    return probe ? this.runProbe(probe, call, next) : refuse(breaker, call);
+  }
+
+  protected runProbe(probe: Probe, call: Call, next: Next): Promise<unknown> {
+    const breaker = probe.owner;
     const attempt = call.derive();
     attempt.hold = probe;
     return next(attempt).then(
@@ -101,7 +105,7 @@ function slowness({ settings }: Breaker, { startedAt, invocation }: Call): Verdi
   return invocation.now - startedAt > limit ? SLOW : SUCCEEDED;
 }
 
-function refuse(breaker: Breaker, { invocation }: Call): Promise<never> {
+export function refuse(breaker: Breaker, { invocation }: Call): Promise<never> {
   const { identity } = breaker;
   const retryAfterMs = breaker.retryAfterMs(invocation.now);
   invocation.emit({ type: 'circuit-rejected', ...named(identity) });

@@ -48,6 +48,13 @@ export class OutcomeWindow {
     return latest.calls >= Math.min(minimumCalls, ring.length) ? latest : undefined;
   }
 
+  /** What the window holds, without reaching back. */
+  tallyAt(time: number): Tally {
+    const { sums } = this;
+    if (!sums) return { ...this.latest };
+    return { calls: sums.calls.at(time), failed: sums.failed.at(time), slow: sums.slow.at(time) };
+  }
+
   /** A window for new settings that keeps as much of this one as still applies. */
   resized(settings: CircuitBreakerSettings): OutcomeWindow {
     const resized = new OutcomeWindow(settings);

@@ -97,6 +97,16 @@ export class EventLog {
       case 'circuit-closed':
         this.breakerChange(event, 'log', 'closed');
         break;
+      case 'distributed-state-lost':
+        this.stateChange(
+          'Distributed state',
+          'warn',
+          `is out of reach, so each instance keeps its own limits: ${explain(event.error)}`,
+        );
+        break;
+      case 'distributed-state-restored':
+        this.stateChange('Distributed state', 'log', 'is shared again');
+        break;
       case 'retry-withheld':
         this.warnOnce(`${policy} did not retry a failure: ${WITHHELD_ADVICE[event.reason]}.`);
         break;

@@ -40,6 +40,9 @@ export type StateEvent = Named &
       }
     | { readonly type: 'circuit-half-open' }
     | { readonly type: 'circuit-closed' }
+    // The `policy` of these two is `distributedState`.
+    | { readonly type: 'distributed-state-lost'; readonly error: unknown }
+    | { readonly type: 'distributed-state-restored' }
   );
 
 /** Something a policy did. Those that belong to a call also name its `method`. */

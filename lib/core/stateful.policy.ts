@@ -1,11 +1,17 @@
 import type { Call } from './call.js';
+import { ResilienceConfigError } from './errors.js';
 import { standaloneHost } from './host.js';
 import { Partitions, type SharingSettings, type State, type StateClass } from './partitions.js';
 import { CANCELLABLE, type Next, type Policy } from './policy.js';
 
+export const NEEDS_DISTRIBUTED_STATE =
+  'option "distributed" needs an application with ResilienceModule.forRoot({ distributedState: ' +
+  'new RedisDistributedState(client) }), and works in its decorators, presets and ' +
+  'ResilientHttpModule clients.';
+
 /** A policy with a breaker, bulkhead, limit or budget behind it, which others may share. */
 export abstract class StatefulPolicy<
-  Settings extends SharingSettings & { name?: string },
+  Settings extends SharingSettings & { name?: string; distributed?: boolean },
   T extends State<Settings>,
 > implements Policy {
   /** @internal */
@@ -17,6 +23,8 @@ export abstract class StatefulPolicy<
     protected readonly settings: Settings,
     stateClass: StateClass<Settings, T>,
   ) {
+    if (settings.distributed)
+      throw new ResilienceConfigError(new.target.name, NEEDS_DISTRIBUTED_STATE);
     const identity = { host: standaloneHost, policy: settings.name ?? new.target.name };
     this.states = new Partitions(stateClass, settings, identity);
   }

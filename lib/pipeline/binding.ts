@@ -18,7 +18,8 @@ const ownRuntimes = new WeakMap<object, Runtime>();
 export function ownRuntime(instance: object): Runtime {
   let runtime = ownRuntimes.get(instance);
   if (!runtime) {
-    runtime = new Runtime(checkModuleOptions(), new Host(standaloneHost.log));
+    const configuration = { ...checkModuleOptions(), isOutsideApplication: true };
+    runtime = new Runtime(configuration, new Host(standaloneHost.log));
     ownRuntimes.set(instance, runtime);
   }
   return runtime;

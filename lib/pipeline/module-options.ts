@@ -6,6 +6,7 @@ import type { ClassifierOptions } from '../core/host.js';
 import { callback, name, options, parse, parsed } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
 import { isPlainObject } from '../core/types.js';
+import { type DistributedState, isDistributedState } from '../distributed/distributed-state.js';
 import {
   classList,
   type IdempotencyModuleOptions,
@@ -31,6 +32,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   scope?: ScopeFunction;
   /** The store, and values for every `@Idempotent`. */
   idempotency?: IdempotencyModuleOptions;
+  /** Where policies marked `distributed` meet: `new RedisDistributedState(client)`. Default: none. */
+  distributedState?: DistributedState;
 }
 
 /** Stages that have been checked and spelt out. One that is off is absent. */
@@ -39,6 +42,8 @@ export type Layer = Partial<Record<StageKey, StageOptions>> & { policies?: reado
 export interface Configuration extends Omit<ResilienceModuleOptions, 'defaults' | 'presets'> {
   readonly defaults: Layer;
   readonly presets: ReadonlyMap<string, Layer>;
+  /** For a plain `new Service()`, as in a unit test, where `distributed` has nothing to span. */
+  readonly isOutsideApplication?: boolean;
 }
 
 const anyStages = Object.fromEntries(STAGE_KEYS.map((key) => [key, v.optional(v.unknown())]));
@@ -54,6 +59,13 @@ const moduleSchema = options({
   classify: v.optional(callback()),
   scope: v.optional(callback()),
   idempotency: v.optional(idempotencyModuleSchema),
+  // Worded so that the value is not printed: a bare client holds its password.
+  distributedState: v.optional(
+    v.custom(
+      isDistributedState,
+      'takes new RedisDistributedState(client), from nestjs-ballast/redis',
+    ),
+  ),
 });
 
 /** Checks the values that are given, and returns them without defaults, for merging. */

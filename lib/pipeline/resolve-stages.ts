@@ -3,6 +3,7 @@ import { canonical } from '../core/digest.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { flag, parse } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
+import { NEEDS_DISTRIBUTED_STATE } from '../core/stateful.policy.js';
 import type { Declared } from './declaration.js';
 import { merge } from './merge.js';
 import type { Configuration, Layer } from './module-options.js';
@@ -126,6 +127,16 @@ function disagreement(a: ResolvedStage, b: ResolvedStage): string | undefined {
   return Object.keys(stateOptions(a.key, { ...a.settings, ...b.settings })).find(
     (option) => canonical(a.settings[option]) !== canonical(b.settings[option]),
   );
+}
+
+/** A limit that was meant for the fleet must not quietly become one for each instance. */
+export function checkDistributed(
+  stages: readonly ResolvedStage[],
+  { distributedState, isOutsideApplication }: Configuration,
+): void {
+  const stage = stages.find(({ settings }) => settings.distributed);
+  if (!stage || distributedState || isOutsideApplication) return;
+  throw new ResilienceConfigError(stage.where, NEEDS_DISTRIBUTED_STATE);
 }
 
 export function stateId({ key, name }: Pick<ResolvedStage, 'key' | 'name'>): string {

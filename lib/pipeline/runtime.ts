@@ -10,7 +10,12 @@ import { methodPipeline } from './method-pipeline.js';
 import { traitsOf } from './method-traits.js';
 import { checkPreset, type Configuration, type Layer } from './module-options.js';
 import { type FixedLinks, Pipeline } from './pipeline.js';
-import { agreeOnNames, resolveStages, type StageRequest } from './resolve-stages.js';
+import {
+  agreeOnNames,
+  checkDistributed,
+  resolveStages,
+  type StageRequest,
+} from './resolve-stages.js';
 import { SharedStates } from './shared-states.js';
 import { type Preset, STAGE_KEYS } from './stages.js';
 
@@ -35,7 +40,7 @@ export class Runtime implements Surroundings {
     readonly host = new Host(),
     readonly provideHandler = constructDirectly,
   ) {
-    this.states = new SharedStates(host);
+    this.states = new SharedStates(host, configuration.distributedState);
     this.initialConfiguration = configuration;
     host.classifier = configuration;
     for (const preset of configuration.presets.keys()) {
@@ -149,6 +154,7 @@ export class Runtime implements Surroundings {
     }));
     const stages = plans.flatMap(({ resolved }) => resolved.stages);
     agreeOnNames(stages);
+    checkDistributed(stages, configuration);
 
     this.configuration = configuration;
     this.pipelines = pipelines;

@@ -3,6 +3,10 @@ import type { Breaker } from '../circuit-breaker/breaker.js';
 import type { Host } from '../core/host.js';
 import type { Partitions, SharingSettings, State } from '../core/partitions.js';
 import type { Policy } from '../core/policy.js';
+import type { StatefulPolicy } from '../core/stateful.policy.js';
+import type { UserValue } from '../core/types.js';
+import type { DistributedState } from '../distributed/distributed-state.js';
+import { Fleet } from '../distributed/fleet.js';
 import { type ResolvedStage, stateId } from './resolve-stages.js';
 import { type StageKey, STAGES } from './stages.js';
 
@@ -16,17 +20,23 @@ interface StatesByStage {
 /** The breakers, bulkheads, limits and budgets of one application, by name. */
 export class SharedStates {
   private readonly states = new Map<string, { key: StageKey; partitions: AnyStates }>();
+  private readonly fleet: Fleet | undefined;
 
-  constructor(private readonly host: Host) {}
+  constructor(
+    private readonly host: Host,
+    distributedState?: DistributedState,
+  ) {
+    this.fleet = distributedState && new Fleet(distributedState, host);
+  }
 
   /** The policy for a stage, on the state of its name. That state lives on through updates. */
   policyFor(stage: ResolvedStage): Policy | undefined {
-    const policy = STAGES[stage.key].state?.createPolicy(stage.options);
+    const policy = this.createPolicy(stage);
     if (!policy) return undefined;
     const own = policy.states as AnyStates;
     const { settings } = own;
     let partitions = this.states.get(stateId(stage))?.partitions;
-    if (partitions && !partitions.settings.partitionBy === !settings.partitionBy) {
+    if (partitions && isSameKind(partitions, own)) {
       partitions.configure(settings);
     } else {
       partitions?.dispose();
@@ -45,6 +55,7 @@ export class SharedStates {
       partitions.dispose();
       this.states.delete(id);
     }
+    this.fleet?.follow(this.of('circuitBreaker'));
   }
 
   of<Key extends keyof StatesByStage>(key: Key): StatesByStage[Key][] {
@@ -53,6 +64,20 @@ export class SharedStates {
   }
 
   dispose(): void {
+    this.fleet?.close();
     for (const { partitions } of this.states.values()) partitions.dispose();
   }
+
+  private createPolicy(stage: ResolvedStage): StatefulPolicy<UserValue, UserValue> | undefined {
+    const { key, options, settings } = stage;
+    const { state } = STAGES[key];
+    if (!settings.distributed) return state?.createPolicy(options);
+    // A policy refuses the flag, as it cannot honour it by itself.
+    const rest = { ...options, distributed: false };
+    return this.fleet ? this.fleet.createPolicy(key, rest) : state?.createPolicy(rest);
+  }
+}
+
+function isSameKind(a: AnyStates, b: AnyStates): boolean {
+  return a.constructor === b.constructor && !a.settings.partitionBy === !b.settings.partitionBy;
 }

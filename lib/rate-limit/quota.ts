@@ -33,6 +33,12 @@ export class Quota implements State<RateLimitSettings> {
     return true;
   }
 
+  /** Counts an attempt that was admitted elsewhere. */
+  note(time: number): void {
+    this.usedAt(time);
+    this.starts.push(time);
+  }
+
   /** How long a new waiter would wait, if none ahead of it left. */
   waitMs(time: number): number {
     const { limit, interval } = this.settings;

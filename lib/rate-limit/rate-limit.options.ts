@@ -2,6 +2,7 @@ import * as v from 'valibot';
 import {
   type Duration,
   durationOrZero,
+  flag,
   longDuration,
   type Numeric,
   options,
@@ -16,6 +17,8 @@ export interface OutboundRateLimitOptions extends SharingOptions {
   interval?: Duration;
   /** How long an attempt may wait for its turn. Default: 0. */
   maxWait?: Duration;
+  /** Whether `limit` spans all instances, through `distributedState`. Default: false. */
+  distributed?: boolean;
 }
 
 export const rateLimitSchema = options({
@@ -23,6 +26,7 @@ export const rateLimitSchema = options({
   limit: v.optional(wholeNumber(1, 1_000_000)),
   interval: v.optional(longDuration),
   maxWait: v.optional(durationOrZero, 0),
+  distributed: v.optional(flag, false),
 });
 
 type Parsed = v.InferOutput<typeof rateLimitSchema>;

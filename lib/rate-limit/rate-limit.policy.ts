@@ -35,9 +35,9 @@ export class OutboundRateLimitPolicy extends StatefulPolicy<RateLimitSettings, Q
   }
 }
 
-function refuse(quota: Quota, { invocation }: Call): Promise<never> {
+export function refuse(quota: Quota, { invocation }: Call, waitMs?: number): Promise<never> {
   const { identity } = quota;
-  const retryAfterMs = Math.ceil(quota.waitMs(invocation.now));
+  const retryAfterMs = Math.ceil(waitMs ?? quota.waitMs(invocation.now));
   invocation.emit({ type: 'rate-limited', ...named(identity) });
   return invocation.turnAway(
     withoutStack(() => new RateLimitedError(identity.policy, retryAfterMs)),

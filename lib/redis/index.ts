@@ -3,3 +3,7 @@ export {
   RedisIdempotencyStore,
   type RedisIdempotencyStoreOptions,
 } from './redis-idempotency.store.js';
+export {
+  RedisDistributedState,
+  type RedisDistributedStateOptions,
+} from './distributed/redis-distributed-state.js';

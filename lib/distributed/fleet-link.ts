@@ -1,0 +1,114 @@
+import { randomBytes } from 'node:crypto';
+import { backgroundTimer, now } from '../core/clock.js';
+import type { Host } from '../core/host.js';
+import type { DistributedState, Place } from './distributed-state.js';
+import { SyncLoop } from './sync-loop.js';
+
+const IMPAIRMENT = 'distributed-state';
+const POLICY = 'distributedState';
+const PING_EVERY_MS = 1000;
+/** A client queues what it cannot send, so pings that get no answer are few. */
+const UNANSWERED_PING_MS = 5000;
+
+/** One application's way to the distributed state. While that is down, nobody waits for it. */
+export class FleetLink {
+  readonly instance = randomBytes(9).toString('base64url');
+  isUp = true;
+  isClosed = false;
+  /** Counts outages. */
+  losses = 0;
+  private tokens = 0;
+  private answeredAt = -Infinity;
+  private pingedAt = -Infinity;
+  /** On a Cluster, only the server that failed can say that it is back. */
+  private suspect: Place = { kind: 'breakers' };
+  private readonly watch = new SyncLoop(() => this.check());
+
+  constructor(
+    private readonly state: DistributedState,
+    readonly host: Host,
+  ) {}
+
+  /** Unique in the fleet. */
+  token(): string {
+    return `${this.instance}.${(this.tokens++).toString(36)}`;
+  }
+
+  /** Resolves with nothing if there is no answer in time, and at once during an outage. */
+  async ask<T>(
+    place: Place,
+    send: (state: DistributedState) => Promise<T>,
+  ): Promise<T | undefined> {
+    if (!this.isUp) return undefined;
+    try {
+      return await this.inTime(send(this.state));
+    } catch (error) {
+      this.lose(place, error);
+      return undefined;
+    }
+  }
+
+  /** Keeps the health check true of an instance that has no calls. */
+  startWatching(): void {
+    this.watch.hurry();
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.watch.pause();
+  }
+
+  private inTime<T>(answer: Promise<T>): Promise<T> {
+    const { timeoutMs } = this.state;
+    return new Promise<T>((resolve, reject) => {
+      // After a stall of this process, the timer fires before the answer that is waiting is read.
+      const timer = backgroundTimer(timeoutMs, () =>
+        setImmediate(reject, new Error(`no answer in ${timeoutMs} ms`)),
+      );
+      answer
+        .then((value) => {
+          this.answeredAt = now();
+          resolve(value);
+        })
+        .catch(reject)
+        .finally(() => {
+          clearTimeout(timer);
+        });
+    });
+  }
+
+  private async check(): Promise<number | undefined> {
+    if (this.isClosed) return undefined;
+    const time = now();
+    if (!this.isUp) {
+      if (time >= this.pingedAt + UNANSWERED_PING_MS) await this.tryAgain();
+    } else if (time >= this.answeredAt + PING_EVERY_MS) {
+      await this.ask(this.suspect, (state) => state.ping(this.suspect));
+    }
+    return PING_EVERY_MS;
+  }
+
+  private async tryAgain(): Promise<void> {
+    this.pingedAt = now();
+    const ping = this.state.ping(this.suspect).finally(() => (this.pingedAt = -Infinity));
+    try {
+      await this.inTime(ping);
+    } catch {
+      return;
+    }
+    this.isUp = true;
+    this.host.impairments.delete(IMPAIRMENT);
+    this.host.emit({ type: 'distributed-state-restored', policy: POLICY });
+  }
+
+  private lose(place: Place, error: unknown): void {
+    if (!this.isUp) return;
+    this.isUp = false;
+    // At shutdown the client may be closed before we are done with it.
+    if (this.isClosed) return;
+    this.losses++;
+    this.suspect = place;
+    this.host.impairments.add(IMPAIRMENT);
+    this.host.emit({ type: 'distributed-state-lost', policy: POLICY, error });
+  }
+}
