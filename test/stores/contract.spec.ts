@@ -9,6 +9,7 @@ import { connectPool } from '../support/postgres-pool.js';
 import { describePostgres, type PostgresServer, startPostgres } from '../support/postgres.js';
 import { connectRedis, redisLibraries } from '../support/redis-clients.js';
 import { describeRedis, startRedis, startRedisCluster } from '../support/redis.js';
+import { warmedUp } from './bids.js';
 
 function keepsTheContract(...args: Parameters<typeof idempotencyStoreContract>) {
   for (const { name, run } of idempotencyStoreContract(...args)) it(name, run);
@@ -28,8 +29,12 @@ describeRedis.each([
   });
   afterAll(() => redis.stop());
 
+  describe('while it claims by script alone', () => {
+    keepsTheContract(async () => new RedisIdempotencyStore(await connectRedis('ioredis', redis)));
+  });
+
   describe.each(redisLibraries)('with %s', (library) => {
-    keepsTheContract(async () => new RedisIdempotencyStore(await connectRedis(library, redis)));
+    keepsTheContract(async () => warmedUp(await connectRedis(library, redis)));
   });
 });
 
