@@ -11,6 +11,8 @@ export const SWEEP_BATCH = 1000;
 /** Set for the length of a transaction, so that the last statement knows it is still inside. */
 export const MARK_TRANSACTION = `SET LOCAL ballast.in_transaction = 'on'`;
 const IN_TRANSACTION = `current_setting('ballast.in_transaction', true) = 'on'`;
+/** Always true. A condition is evaluated before its row is locked. */
+const WAIT_BRIEFLY = `set_config('lock_timeout', '500ms', true) <> ''`;
 
 // now() stands still within a transaction.
 const NOW = 'statement_timestamp()';
@@ -45,7 +47,8 @@ export type Statements = Record<
 
 /**
  * `$1` is the key and `$2` the owner. A row is locked from its transaction's last statement to
- * its COMMIT, and whoever waited for that would hold a connection, so these skip locked rows.
+ * its COMMIT, and whoever waited for that would hold a connection, so bids, renewals and
+ * sweeps skip locked rows.
  */
 export function statementsFor(name: string): Statements {
   const table = quote(name);
@@ -108,13 +111,13 @@ export function statementsFor(name: string): Statements {
     /** $3 record. */
     committed: statement(`SELECT 1 FROM ${table} WHERE key = $1 AND owner = $2 AND record = $3`),
 
-    /** $3 ttl. */
+    /** $3 ttl. It waits a moment for its owner's own commit, so that the next claim sees how it ended. */
     release: statement(`
       WITH freed AS (
-        DELETE FROM ${table} WHERE ${unlessLocked(`${owned} AND record IS NULL AND NOT recovered`)}
+        DELETE FROM ${table} WHERE ${owned} AND record IS NULL AND NOT recovered AND ${WAIT_BRIEFLY}
       )
       UPDATE ${table} SET lease_ends_at = ${NOW}, expires_at = ${fromNow('$3')}
-      WHERE ${unlessLocked(`${owned} AND record IS NULL AND recovered`)}`),
+      WHERE ${owned} AND record IS NULL AND recovered AND ${WAIT_BRIEFLY}`),
 
     sweep: statement(`
       DELETE FROM ${table} WHERE key = ANY (ARRAY(
