@@ -60,8 +60,10 @@ export class RouteSettlement extends Settlement {
   private stopAwaiting = ignore;
   private responded = false;
   private recorded = false;
-  /** Whether the response will be a timeout's, a fallback's or that of a failure not kept. */
-  private disowned = false;
+  /** The head as it stood, once the response is to be a timeout's, a fallback's or a failure's. */
+  private disowned: ResponseHead | undefined;
+  /** What the route answers with, unless its handler says otherwise. */
+  private readonly usualStatus: number;
   /** A failure that the handler answered with, instead of throwing it. */
   private failure: HttpException | undefined;
 
@@ -74,11 +76,17 @@ export class RouteSettlement extends Settlement {
     private readonly handlerSends: boolean,
   ) {
     super(held, runs, keeper);
+    this.usualStatus = outbound.head().status;
     outbound.capture(this.onResponse);
   }
 
   override annotate(result: Result): Result {
-    return this.responded || this.disowned ? result : { ...result, head: this.outbound.head() };
+    const head = this.disowned ?? this.outbound.head();
+    if (!this.responded && !this.disowned) return { ...result, head };
+    // The head is another answer's by now, but a late result is still built on what fell back.
+    const degraded = head.headers['x-degraded'];
+    if (!degraded) return result;
+    return { ...result, head: { status: this.usualStatus, headers: { 'x-degraded': degraded } } };
   }
 
   override conclude(outcome: Result): Promise<void> | undefined {
@@ -86,7 +94,7 @@ export class RouteSettlement extends Settlement {
     const isMethods = !runs.running && runs.last && Object.is(runs.last.content, outcome.content);
     const inDoubt = runs.transactions && !runs.transactions.committed && held.lost;
     if (this.responded || !isMethods || inDoubt || !this.isKept(outcome)) {
-      this.disowned = true;
+      this.disowned = this.outbound.head();
       return super.conclude(outcome);
     }
 

@@ -11,7 +11,6 @@ import {
   Header,
   HttpCode,
   HttpException,
-  Injectable,
   Module,
   NotFoundException,
   Post,
@@ -45,6 +44,18 @@ import { connectionLost, LedgerStore } from './ledger-store.js';
 class Account {
   id = 7;
   @Exclude() password = 'hunter2';
+}
+
+class Prices {
+  @Fallback({ value: 0 }, { label: 'prices, net' })
+  async quote() {
+    throw connectionLost();
+  }
+
+  @Fallback({ value: true }, { label: 'limits' })
+  async mayBuy(): Promise<boolean> {
+    throw connectionLost();
+  }
 }
 
 const KEY = { 'idempotency-key': 'k' };
@@ -281,18 +292,51 @@ describe.each(platforms)('an idempotent route on %s', (platform) => {
       ]);
     });
 
-    it('the X-Degraded of a provider below it', async () => {
-      @Injectable()
-      class Prices {
-        @Fallback({ value: 0 }, { label: 'prices' })
-        async quote() {
-          throw connectionLost();
-        }
-      }
-      const { replayed } = await route(async () => ({ price: await new Prices().quote() }));
-      expect((await replayed()).second.headers).toMatchObject({
-        'x-degraded': 'prices',
-        'cache-control': 'no-store',
+    describe.each<[string, Setup]>([
+      ['without compression', {}],
+      ['with compression', { prepare }],
+    ])('the X-Degraded of a provider below it, %s,', (_, compressing) => {
+      const cacheable = Header('Cache-Control', 'max-age=60');
+      const degradation = ({ headers }: any) => [headers['x-degraded'], headers['cache-control']];
+
+      it.each<[string, (run: number, res: any) => unknown, Setup]>([
+        ['on a returned value', big, {}],
+        ['on a reply that the handler sent', (run, res) => res.send(big(run)), { res: 'own' }],
+        ['after the head was written', writeHead, { res: 'own' }],
+      ])('%s', async (_, body, setup) => {
+        const { send, state } = await route(
+          (run, res) => new Prices().quote().then(() => body(run, res)),
+          { ...compressing, ...setup, decorators: [cacheable] },
+        );
+        const replies = [await send(gzip), await send(), await send(gzip)];
+        expect(replies.map(degradation)).toEqual(replies.map(() => ['prices%2C net', 'no-store']));
+        expect(replies[2]!.headers['content-encoding']).toBe(compressing.prepare && 'gzip');
+        expect(state.runs).toBe(1);
+      });
+
+      it("on a late success, without that of the route's own fallback", async () => {
+        const gate = deferred();
+        const { send, settled } = await route(
+          (run) => new Prices().quote().then(() => gate.promise.then(() => big(run))),
+          { ...compressing, decorators: [cacheable, Timeout('300ms'), Fallback({ value: '…' })] },
+        );
+        expect(degradation(await send())).toEqual(['prices%2C net, fallback', 'no-store']);
+        gate.resolve();
+        const replay = await settled();
+        expect([replay.status, replay.text]).toEqual([201, big(1)]);
+        expect(degradation(replay)).toEqual(['prices%2C net', 'no-store']);
+      });
+
+      it('beside that of a guard, which runs again', async () => {
+        const guard = UseGuards({ canActivate: () => new Prices().mayBuy() });
+        const { replayed } = await route(() => new Prices().quote(), {
+          ...compressing,
+          decorators: [guard],
+        });
+        expect(degradation((await replayed()).second)).toEqual([
+          'limits, prices%2C net',
+          'no-store',
+        ]);
       });
     });
 

@@ -96,6 +96,8 @@ export abstract class HttpOutbound implements Outbound {
   markReplayed(head: ResponseHead | undefined): void {
     if (this.notes.tooLate) return;
     if (head) this.reply.statusCode = head.status;
+    const degraded = head?.headers['x-degraded'];
+    if (degraded) this.notes.replayed(String(degraded));
     this.setHeaders({ ...head?.headers, 'Idempotent-Replayed': 'true' });
   }
 

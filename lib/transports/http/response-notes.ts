@@ -35,6 +35,13 @@ export class ResponseNotes {
     if (this.labels.size < MAX_LABELS) this.labels.add(safe);
   }
 
+  /** Takes on the labels of a stored `X-Degraded`, which are escaped already. */
+  replayed(header: string): void {
+    for (const label of header.split(', ')) {
+      if (this.labels.size < MAX_LABELS) this.labels.add(label);
+    }
+  }
+
   private write(): void {
     const { response, labels, retryAfter } = this;
     if (labels.size > 0) {
