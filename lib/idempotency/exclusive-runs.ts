@@ -1,4 +1,12 @@
-import { fromEvent, isObservable, lastValueFrom, type Observable, takeUntil, toArray } from 'rxjs';
+import {
+  fromEvent,
+  isObservable,
+  lastValueFrom,
+  type Observable,
+  takeUntil,
+  tap,
+  toArray,
+} from 'rxjs';
 import type { Call } from '../core/call.js';
 import { isUncertain } from '../core/classify.js';
 import { currentCall, scopes } from '../core/context.js';
@@ -9,6 +17,18 @@ import { unlessCancelled } from '../core/wait.js';
 import type { Result } from './record.js';
 import type { RecordKeeper } from './record-keeper.js';
 import type { Transactions } from './transactions.js';
+
+const MAX_VALUES = 10_000;
+
+/** A `RangeError` is a bug to the policies, and so is not retried. */
+class TooManyValuesError extends RangeError {
+  constructor(method: string) {
+    super(
+      `${method} emitted more than ${MAX_VALUES} values, and was unsubscribed. An idempotent ` +
+        'Observable is held in memory until it completes: emit batches, or only its result.',
+    );
+  }
+}
 
 /**
  * The runs of the method under one claim. They never overlap: an attempt that finds a timed-out
@@ -66,7 +86,8 @@ export class ExclusiveRuns {
       return this.last.content;
     } catch (error) {
       this.last = { kind: 'error', content: error };
-      if (!transactions && (call.cancellation || isUncertain(error))) this.uncertain = true;
+      const wasCutOff = call.cancellation !== undefined || error instanceof TooManyValuesError;
+      if (!transactions && (wasCutOff || isUncertain(error))) this.uncertain = true;
       throw error;
     } finally {
       this.endedLate = call.cancellation !== undefined;
@@ -82,13 +103,18 @@ export async function resultOf(returned: unknown, { invocation }: Call): Promise
   if (!isObservable(content)) return { kind: 'value', content };
   const { stream, site } = invocation;
   if (!stream && !site.isHandler) throw undeclaredObservable(site.label);
-  return { kind: 'values', content: await collect(content) };
+  return { kind: 'values', content: await collect(content, site.label) };
 }
 
-async function collect(source: Observable<unknown>): Promise<unknown[]> {
+async function collect(source: Observable<unknown>, method: string): Promise<unknown[]> {
   const { signal } = currentCall();
   signal.throwIfAborted();
-  const values = await lastValueFrom(source.pipe(takeUntil(fromEvent(signal, 'abort')), toArray()));
+  let count = 0;
+  const limit = tap(() => {
+    if (++count > MAX_VALUES) throw new TooManyValuesError(method);
+  });
+  const aborted = fromEvent(signal, 'abort');
+  const values = await lastValueFrom(source.pipe(takeUntil(aborted), limit, toArray()));
   signal.throwIfAborted();
   return values;
 }

@@ -25,7 +25,17 @@ import {
   Signal,
   Timeout,
 } from 'nestjs-ballast';
-import { concat, finalize, firstValueFrom, NEVER, Observable, of, throwError, toArray } from 'rxjs';
+import {
+  concat,
+  finalize,
+  firstValueFrom,
+  NEVER,
+  Observable,
+  of,
+  range,
+  throwError,
+  toArray,
+} from 'rxjs';
 import { bootService } from '../support/app.js';
 import { advance, deferred, delay, failure, never, track } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
@@ -623,6 +633,21 @@ describe('Observables', () => {
     const call = track(all());
     await advance(1000);
     expect([call.value, closed.mock.calls.length]).toEqual([[true], 1]);
+  });
+
+  it('may emit 10,000 values', async () => {
+    const { service, all } = feed(() => range(10_000));
+    expect([(await all()).length, (await all()).length, service.runs]).toEqual([10_000, 10_000, 1]);
+  });
+
+  it('are cut off past that, not retried, and rerun as recovered', async () => {
+    const closed = jest.fn();
+    const { service, all } = feed((run) =>
+      run === 1 ? concat(range(10_001), NEVER).pipe(finalize(closed)) : of(currentCall().recovered),
+    );
+    await expect(all()).rejects.toThrow('Feed.read emitted more than 10000 values');
+    expect([service.runs, closed.mock.calls.length]).toEqual([1, 1]);
+    expect(await all()).toEqual([true]);
   });
 
   it('store nothing when the subscriber leaves first', async () => {
