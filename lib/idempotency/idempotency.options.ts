@@ -40,7 +40,7 @@ interface CommonOptions {
   storeIf?: (error: UserValue) => boolean;
   /** The classes that a result may hold, so that another process can replay it. Default: none. */
   types?: readonly ResultClass[];
-  /** How long the store may take to answer. Default: `'1s'`. */
+  /** How long the store may take to answer, or to open a transaction. Default: `'1s'`. */
   storeTimeout?: Duration;
   /** The largest result that is kept for replay, in bytes. Default: 1,048,576. */
   maxResultBytes?: Numeric;

@@ -95,7 +95,7 @@ export class IdempotencyPolicy implements Policy {
       host.workEnded();
     });
     const transactions = settings.transactional
-      ? new Transactions(settings.store, held, settings.name, (result) =>
+      ? new Transactions(this.client, held, settings.name, (result) =>
           keeper.write(hasKey ? result : NO_RESULT),
         )
       : undefined;

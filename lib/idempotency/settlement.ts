@@ -25,10 +25,12 @@ export class Settlement {
 
   /** `outcome` is about to go to the caller, who should first wait for the promise, if any. */
   conclude(_outcome: Result): Promise<void> | undefined {
-    const { running } = this.runs;
-    if (!running) return this.settle();
+    const { running, transactions } = this.runs;
     // A run that outlives its caller keeps the claim, and its result still counts.
-    void running.then(() => this.settle());
+    if (running) void running.then(() => this.settle());
+    // The caller has waited for this store once already.
+    else if (transactions?.unavailable) void this.settle();
+    else return this.settle();
     return undefined;
   }
 

@@ -20,7 +20,7 @@ export class StoreClient {
   constructor(
     settings: IdempotentSettings,
     private readonly host: Host,
-    private readonly onFailure: (error: unknown) => void,
+    readonly onFailure: (error: unknown) => void,
   ) {
     this.store = settings.store;
     this.timeouts = new TimerList(settings.storeTimeout);
@@ -96,6 +96,24 @@ export class StoreClient {
 
   async leaveUnknown(claim: IdempotencyClaim): Promise<void> {
     await this.bounded(() => this.store.renew({ ...claim, leaseMs: 0 })).catch(this.onFailure);
+  }
+
+  /** Only the opening is bounded. A transaction that opens too late is rolled back unused. */
+  async transact(claim: IdempotencyClaim, work: () => Promise<string>): Promise<boolean> {
+    let opened = ignore;
+    const opening = new Promise<void>((resolve) => (opened = resolve));
+    const inTime = this.bounded(() => opening);
+    const workIfInTime = (): Promise<string> => {
+      opened();
+      return inTime.then(work);
+    };
+    const committed = Promise.resolve().then(() => this.store.transact?.(claim, workIfInTime));
+    try {
+      await Promise.race([inTime, committed]);
+    } finally {
+      opened();
+    }
+    return (await committed) === true;
   }
 
   private bounded<T>(operation: () => Promise<T>): Promise<T> {

@@ -1,35 +1,42 @@
+import { currentCall } from '../core/context.js';
 import type { HeldClaim } from './held-claim.js';
-import type { IdempotencyStore } from './idempotency-store.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { Result } from './record.js';
+import type { StoreClient } from './store-client.js';
 
 /** The transactions under one claim, one for each attempt. At most one of them commits. */
 export class Transactions {
   committed = false;
   /** Whether nothing was committed, because the key has passed to another owner. */
   displaced = false;
+  /** Whether the latest one could not be opened. */
+  unavailable = false;
 
   constructor(
-    private readonly store: IdempotencyStore,
+    private readonly client: StoreClient,
     private readonly held: HeldClaim,
     private readonly name: string,
     private readonly recordOf: (result: Result) => string,
   ) {}
 
   async run(work: () => Promise<Result>): Promise<Result> {
-    const { store, held } = this;
+    const { client, held } = this;
     const progress: { began?: true; result?: Result; record?: string } = {};
+    this.unavailable = false;
     try {
-      const committed =
+      this.committed =
         !held.lost &&
-        (await store.transact?.(held.claim, async () => {
+        (await client.transact(held.claim, async () => {
           progress.began = true;
           progress.result = await work();
           return (progress.record = this.recordOf(progress.result));
         }));
-      this.committed = committed === true;
     } catch (error) {
-      if (!progress.began) throw new IdempotencyError('STORE_UNAVAILABLE', this.name, error);
+      if (!progress.began) {
+        this.unavailable = true;
+        if (!currentCall().signal.aborted) client.onFailure(error);
+        throw new IdempotencyError('STORE_UNAVAILABLE', this.name, error);
+      }
       if (progress.record === undefined) throw error;
       // The commit failed, or only its reply did. Running again under this owner could act twice.
       const answer = await held.fence();

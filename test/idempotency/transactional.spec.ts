@@ -152,6 +152,27 @@ describe('transactional', () => {
     expect(await service.charge('a')).toEqual({ run: 1 });
   });
 
+  it('fails within storeTimeout when the store hangs after the claim, and never runs late', async () => {
+    const { service, store, recovered } = await setUp(undefined, {}, { attempts: 1 });
+    jest.useFakeTimers();
+    const thaw = deferred();
+    for (const method of ['transact', 'release'] as const) {
+      const real: any = store[method].bind(store);
+      jest
+        .spyOn(store, method)
+        .mockImplementation((...args) => thaw.promise.then(() => real(...args)));
+    }
+    const call = track(service.charge('a'));
+    await advance(999);
+    expect(call.error).toBeUndefined();
+    await advance(1);
+    expect(call.error).toMatchObject({ code: 'IDEMPOTENCY_STORE_UNAVAILABLE' });
+    thaw.resolve();
+    await advance();
+    expect(recovered).toEqual([]);
+    expect([await service.charge('a'), store.effects]).toEqual([{ run: 1 }, ['run 1']]);
+  });
+
   it('gives each call without a key its own transaction', async () => {
     const { service, store } = await setUp(undefined, { required: false });
     store.commits.push(loseReply);

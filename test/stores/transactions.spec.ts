@@ -66,7 +66,7 @@ describePostgres('transactions', () => {
     },
   };
 
-  describe.each(Object.entries(owners))('that %s owns', (_, open) => {
+  describe.each(Object.entries(owners))('that %s owns', (owner, open) => {
     async function claimed(to?: { url: string }, terms = {}) {
       const opened = await open(to);
       const claim = bid(terms);
@@ -260,6 +260,26 @@ describePostgres('transactions', () => {
       const { key } = bid();
       const results = await Promise.all(Array.from({ length: 20 }, () => service.charge(key)));
       expect(results).toEqual(results.map(() => results[0]));
+      expect(await effectsOf(key)).toBe(1);
+    });
+
+    it('gives up on a BEGIN that is never answered', async () => {
+      const proxy = await startProxy();
+      class Payments {
+        @Idempotent({ key: (key) => key, transactional: true })
+        async charge(key: string) {
+          await write(key);
+        }
+      }
+      const idempotency = { store: (await open(proxy)).store, storeTimeout: '2s' };
+      const { service } = await bootService(Payments, { idempotency });
+      const { key } = bid();
+      const silenced = proxy.silenceFrom(owner === 'pg' ? 'BEGIN' : 'START TRANSACTION');
+      await expect(service.charge(key)).rejects.toMatchObject({
+        code: 'IDEMPOTENCY_STORE_UNAVAILABLE',
+      });
+      (await silenced)();
+      await service.charge(key);
       expect(await effectsOf(key)).toBe(1);
     });
 
