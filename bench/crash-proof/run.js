@@ -1,4 +1,4 @@
-// npm run build && node bench/crash-proof/run.js [mode…] [--keys N] [--faults N] [--seed N] [--json]
+// npm run crash-proof -- [mode…] [--keys N] [--faults N] [--workers N] [--seed N] [--json]
 import { parseArgs } from 'node:util';
 import { MODES, prove } from './proof.js';
 

@@ -1,4 +1,4 @@
-// npm run build && node bench/stores/run.js [--quick]
+// npm run bench:stores -- [--quick]
 import { DURABLE, startRedis } from '../../test/support/servers/redis-server.js';
 import { startPostgres } from '../../test/support/servers/postgres-server.js';
 import { memoryCosts } from './memory.js';
