@@ -8,6 +8,7 @@ export type { ResilienceModuleOptions } from './pipeline/module-options.js';
 export type { Preset, Stages } from './pipeline/stages.js';
 export type { ResilienceSnapshot } from './pipeline/snapshot.js';
 
+export type { ResilienceDecorator } from './decorators/create-decorator.js';
 export { Degrade, Fallback } from './decorators/fallback.decorators.js';
 export {
   Bulkhead,

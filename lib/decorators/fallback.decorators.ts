@@ -1,16 +1,16 @@
+import * as v from 'valibot';
 import { ResilienceConfigError } from '../core/errors.js';
 import { options, parse } from '../core/options.js';
-import { type AnyFunction, isPlainObject, type UserValue } from '../core/types.js';
+import { type AnyFunction, isPlainObject } from '../core/types.js';
 import {
   type DegradeSource,
   type FallbackOptions,
   fallbackSchema,
   staleSchema,
-  type StaleSource,
 } from '../fallback/fallback.options.js';
 import type { FallbackSource } from '../pipeline/declaration.js';
 import { createDecorator, type ResilienceDecorator } from './create-decorator.js';
-import * as v from 'valibot';
+import type { OwnerOf, ResultOf, SourceFor } from './fallback-source.js';
 
 const valueSchema = options({ value: v.unknown() });
 
@@ -43,17 +43,15 @@ function sourceOf(source: unknown, where: string): FallbackSource {
 
 /**
  * Answers when the method has failed. A method or function is called on the instance with
- * `(error, ...args)`. Several fallbacks are tried from top to bottom.
+ * `(error, ...args)`. Several fallbacks are tried from top to bottom. The compiler checks the name,
+ * and that the result fits the method.
  */
-export function Fallback(
-  source:
-    | string
-    | symbol
-    | ((this: UserValue, error: UserValue, ...args: UserValue[]) => unknown)
-    | { value: unknown }
-    | StaleSource,
+export function Fallback<Name extends string | symbol, Target, Method extends AnyFunction = never>(
+  source: SourceFor<Name, OwnerOf<Target, Method>, ResultOf<Method>>,
   options: FallbackOptions = {},
-): ResilienceDecorator {
+): ResilienceDecorator &
+  // The compiler infers `Target` and `Method` from the call that it makes to this.
+  ((target: Target, key: string | symbol, descriptor: TypedPropertyDescriptor<Method>) => void) {
   const serial = decoratorsMade++;
   return createDecorator('Fallback', ({ fallbacks }, where) => {
     const entry = { ...parse(fallbackSchema, options, where), source: sourceOf(source, where) };
