@@ -4,6 +4,7 @@ import { backgroundTimer } from '../core/clock.js';
 import { withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
 import { named } from '../core/partitions.js';
+import { pass, type Passage, type Step } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
 import { queueUp } from '../core/wait.js';
@@ -24,41 +25,53 @@ export class BulkheadPolicy extends StatefulPolicy<BulkheadSettings, Slots> {
     super(parse(bulkheadSchema, options, 'BulkheadPolicy', bulkheadProblem), Slots);
   }
 
-  protected guard(slots: Slots, call: Call, next: Next): Promise<unknown> {
+  protected guard(slots: Slots, call: Call, next: Next): Step {
     const held = heldBy(call, slots) as Permit | undefined;
     const lender = held?.released ? undefined : held;
     const { priority, now } = call.invocation;
     slots.noteArrival(priority, now);
     const permit = slots.tryAcquire(lender);
-    if (permit) return run(permit, call, next);
-
-    const isExpress = !lender && slots.hasExpressLane(priority);
-    const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
-    return queueUp<Permit>(call, limitMs, (admit) => slots.enqueue(admit, priority, lender)).then(
-      (granted) => (granted ? run(granted, call, next) : refuse(slots, call)),
-    );
+    return permit ? new Occupancy(call, permit) : waitForSlot(slots, call, next, lender);
   }
 }
 
-function run(permit: Permit, call: Call, next: Next): Promise<unknown> {
-  const inner = call.derive();
-  inner.hold = permit;
-  // An unsubscription frees the slot in the same tick, as switchMap needs.
-  call.invocation.stream?.onClose(() => {
-    if (!inner.lingering) permit.owner.release(permit);
-  });
-  return next(inner).then(
-    (value) => {
-      if (permit.owner.adaptive) learn(permit.owner, inner, false);
-      finish(permit, inner);
-      return value;
-    },
-    (error: unknown) => {
-      if (permit.owner.adaptive && timedOut(inner, error)) learn(permit.owner, inner, true);
-      finish(permit, inner);
-      throw error;
-    },
+function waitForSlot(slots: Slots, call: Call, next: Next, lender?: Permit): Promise<unknown> {
+  const { priority } = call.invocation;
+  const isExpress = !lender && slots.hasExpressLane(priority);
+  const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
+  return queueUp<Permit>(call, limitMs, (admit) => slots.enqueue(admit, priority, lender)).then(
+    (permit) => (permit ? pass(new Occupancy(call, permit), next) : refuse(slots, call)),
   );
+}
+
+/** A call while it holds a slot. */
+class Occupancy implements Passage {
+  outer: Passage | undefined;
+  readonly call: Call;
+
+  constructor(
+    call: Call,
+    private readonly permit: Permit,
+  ) {
+    this.call = call.derive();
+    this.call.hold = permit;
+    // An unsubscription frees the slot in the same tick, as switchMap needs.
+    call.invocation.stream?.onClose(() => {
+      if (!this.call.lingering) this.permit.owner.release(this.permit);
+    });
+  }
+
+  succeeded(): void {
+    const { call, permit } = this;
+    if (permit.owner.adaptive) learn(permit.owner, call, false);
+    finish(permit, call);
+  }
+
+  failed(error: unknown): undefined {
+    const { call, permit } = this;
+    if (permit.owner.adaptive && timedOut(call, error)) learn(permit.owner, call, true);
+    finish(permit, call);
+  }
 }
 
 function timedOut({ cancellation }: Call, error: unknown): boolean {

@@ -79,7 +79,10 @@ export class Invocation {
   turnAway(error: ResilienceError): Promise<never> {
     const { retryAfterMs } = error;
     if (retryAfterMs !== undefined) this.inbound?.noteRetryAfter(error.getStatus(), retryAfterMs);
-    return Promise.reject(error);
+    // Node's bookkeeping for a promise that rejects before it has a handler takes a microsecond.
+    return new Promise((_, reject) => {
+      void Promise.resolve(error).then(reject);
+    });
   }
 
   /** Runs `callback` now, or when the Observable that has begun to emit is done. */

@@ -1,4 +1,5 @@
 import type { Call } from './call.js';
+import { isPassage, leave, pass, type Passage, type Step } from './passage.js';
 import { runWork } from './run-work.js';
 import { unlessCancelled } from './wait.js';
 
@@ -13,20 +14,63 @@ export interface Policy {
 /** Carried by the library's own policies, which only ever wait in ways that can be cancelled. */
 export const CANCELLABLE = Symbol.for('nestjs-ballast.cancellable');
 
-function link(policy: Policy, next: Next): Next {
-  if (CANCELLABLE in policy) return (call) => policy.intercept(call, next);
+/** A policy that can let a call through without a promise of its own. */
+export abstract class SteppingPolicy implements Policy {
+  /** @internal */
+  readonly [CANCELLABLE] = true;
+
+  intercept(call: Call, next: Next): Promise<unknown> {
+    return pass(this.step(call, next), next);
+  }
+
+  /** @internal */
+  abstract step(call: Call, next: Next): Step;
+}
+
+type Stepper = Pick<SteppingPolicy, 'step'>;
+
+function stepperFor(policy: Policy): Stepper {
+  // A subclass with an `intercept` of its own must not be stepped past.
+  if (policy.intercept === SteppingPolicy.prototype.intercept) return policy as SteppingPolicy;
+  if (CANCELLABLE in policy) return { step: (call, next) => policy.intercept(call, next) };
 
   // A user's policy may hang, throw or take its time; deadlines must hold all the same.
-  return (call) =>
-    unlessCancelled(call, () =>
-      policy.intercept(call, (inner: Call | undefined) => {
-        call.invocation.tick();
-        return next(inner ?? call);
-      }),
-    );
+  return {
+    step: (call, next) =>
+      unlessCancelled(call, () =>
+        policy.intercept(call, (inner: Call | undefined) => {
+          call.invocation.tick();
+          return next(inner ?? call);
+        }),
+      ),
+  };
+}
+
+interface Link {
+  readonly stepper: Stepper;
+  /** Runs the links after this one. */
+  readonly next: Next;
+}
+
+function through(links: readonly Link[], last: Next): Next {
+  return (call) => {
+    let innermost: Passage | undefined;
+    for (const { stepper, next } of links) {
+      const step = stepper.step(call, next);
+      if (!isPassage(step)) return leave(step, innermost);
+      step.outer = innermost;
+      innermost = step;
+      call = step.call;
+    }
+    return leave(last(call), innermost);
+  };
 }
 
 /** Joins policies, outermost first, into one function. This is done once, not for each call. */
 export function chain(policies: readonly Policy[], last: Next = runWork): Next {
-  return policies.reduceRight((next, policy) => link(policy, next), last);
+  const links = policies.reduceRight<Link[]>(
+    (rest, policy) => [{ stepper: stepperFor(policy), next: through(rest, last) }, ...rest],
+    [],
+  );
+  return through(links, last);
 }

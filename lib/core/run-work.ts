@@ -2,7 +2,7 @@ import { isObservable, type Observable } from 'rxjs';
 import type { Call } from './call.js';
 import { scopes } from './context.js';
 import { ResilienceConfigError } from './errors.js';
-import { Scope } from './scope.js';
+import { type Cancellation, Scope } from './scope.js';
 import { Stream } from './stream.js';
 
 /**
@@ -50,9 +50,7 @@ class Run {
     try {
       if (scope) {
         scope.call = call;
-        scope.onCancel = () => {
-          this.abandon(scope);
-        };
+        scope.watcher = this;
         result = scopes.run(scope, call.work, call);
       } else {
         result = call.work(call);
@@ -109,12 +107,12 @@ class Run {
   }
 
   /** Lets the caller go, and tells the policies outside that the method is still running. */
-  private abandon({ cancellation }: Scope): void {
+  onCancel(cancellation: Cancellation): void {
     const running = new Promise((resolve) => (this.stopLingering = resolve));
     for (let link: Call | undefined = this.call; link; link = link.outer) {
       link.lingering = link.lingering ? Promise.all([link.lingering, running]) : running;
     }
-    if (cancellation) this.release(this.reject, this.call.cancelledError(cancellation));
+    this.release(this.reject, this.call.cancelledError(cancellation));
   }
 
   private subscribe(source: Observable<unknown>): void {
@@ -133,8 +131,10 @@ class Run {
     scopes.run(scope, () => {
       stream.relay(source, attempt, (cut) => {
         if (!scope) return;
-        scope.onCancel = () => {
-          if (scope.cancellation) cut(call.cancelledError(scope.cancellation));
+        scope.watcher = {
+          onCancel: (cancellation) => {
+            cut(call.cancelledError(cancellation));
+          },
         };
       });
     });

@@ -15,7 +15,7 @@ export class Scope {
   parent: Scope | undefined;
   cancellation: Cancellation | undefined;
   ended = false;
-  onCancel: (() => void) | undefined;
+  watcher: { onCancel(cancellation: Cancellation): void } | undefined;
   /** Set on the scope that a method runs in. */
   call: Call | undefined;
   /** Set on the scope of a request or message. */
@@ -56,7 +56,7 @@ export class Scope {
     this.cancellation = cancellation;
     this.leaveParent();
     while (this.lastChild) this.lastChild.cancel(cancellation);
-    this.onCancel?.();
+    this.watcher?.onCancel(cancellation);
     this.controller?.abort(cancellation.reason);
   }
 
@@ -65,7 +65,7 @@ export class Scope {
     if (this.ended || this.cancellation) return;
     this.ended = true;
     this.leaveParent();
-    this.call = this.inbound = this.onCancel = this.controller = undefined;
+    this.call = this.inbound = this.watcher = this.controller = undefined;
     for (let child = this.lastChild; child; child = this.lastChild) {
       child.leaveParent();
       child.attachTo(this.parent);

@@ -2,7 +2,8 @@ import type { Call } from './call.js';
 import { ResilienceConfigError } from './errors.js';
 import { standaloneHost } from './host.js';
 import { Partitions, type SharingSettings, type State, type StateClass } from './partitions.js';
-import { CANCELLABLE, type Next, type Policy } from './policy.js';
+import type { Step } from './passage.js';
+import { type Next, SteppingPolicy } from './policy.js';
 
 export const NEEDS_DISTRIBUTED_STATE =
   'option "distributed" needs an application with ResilienceModule.forRoot({ distributedState: ' +
@@ -13,9 +14,7 @@ export const NEEDS_DISTRIBUTED_STATE =
 export abstract class StatefulPolicy<
   Settings extends SharingSettings & { name?: string; distributed?: boolean },
   T extends State<Settings>,
-> implements Policy {
-  /** @internal */
-  readonly [CANCELLABLE] = true;
+> extends SteppingPolicy {
   /** @internal An application replaces these with the ones that it keeps under the same name. */
   states: Partitions<Settings, T>;
 
@@ -23,13 +22,15 @@ export abstract class StatefulPolicy<
     protected readonly settings: Settings,
     stateClass: StateClass<Settings, T>,
   ) {
+    super();
     if (settings.distributed)
       throw new ResilienceConfigError(new.target.name, NEEDS_DISTRIBUTED_STATE);
     const identity = { host: standaloneHost, policy: settings.name ?? new.target.name };
     this.states = new Partitions(stateClass, settings, identity);
   }
 
-  intercept(call: Call, next: Next): Promise<unknown> {
+  /** @internal */
+  step(call: Call, next: Next): Step {
     const { cancellation } = call;
     if (cancellation) return Promise.reject(call.cancelledError(cancellation));
     let state: T;
@@ -41,5 +42,5 @@ export abstract class StatefulPolicy<
     return this.guard(state, call, next);
   }
 
-  protected abstract guard(state: T, call: Call, next: Next): Promise<unknown>;
+  protected abstract guard(state: T, call: Call, next: Next): Step;
 }

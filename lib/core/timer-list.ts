@@ -3,7 +3,8 @@ import { LinkedList, type ListNode } from './linked-list.js';
 
 interface Entry {
   readonly dueAt: number;
-  readonly fire: () => void;
+  fire(subject: unknown): void;
+  readonly subject: unknown;
 }
 
 export type TimerHandle = ListNode<Entry> | NodeJS.Timeout;
@@ -21,11 +22,12 @@ export class TimerList {
     private readonly keepsProcessAlive = true,
   ) {}
 
-  start(startedAt: number, fire: () => void): TimerHandle {
+  /** `fire` is given `subject`, so that a caller in a hurry need not make a closure. */
+  start<T>(startedAt: number, fire: (subject: T) => void, subject?: T): TimerHandle {
     // Tests swap and clear fake timers between calls, which would strand a shared one.
-    if ('clock' in setTimeout) return setTimeout(fire, this.durationMs);
+    if ('clock' in setTimeout) return setTimeout(fire, this.durationMs, subject as T);
 
-    const node = this.entries.push({ dueAt: startedAt + this.durationMs, fire });
+    const node = this.entries.push({ dueAt: startedAt + this.durationMs, fire, subject });
     if (!this.timer) this.arm(this.durationMs);
     else if (this.entries.size === 1 && this.keepsProcessAlive) this.timer.ref();
     return node;
@@ -49,7 +51,10 @@ export class TimerList {
 
   private fireDue(): void {
     const time = now();
-    while (this.entries.first && this.entries.first.dueAt <= time) this.entries.shift()?.fire();
+    for (let due = this.entries.first; due && due.dueAt <= time; due = this.entries.first) {
+      this.entries.shift();
+      due.fire(due.subject);
+    }
     this.timer = undefined;
     if (this.entries.first) this.arm(Math.max(1, Math.ceil(this.entries.first.dueAt - now())));
   }

@@ -1,45 +1,68 @@
 import type { Call } from './call.js';
-import { Scope } from './scope.js';
+import { type Cancellation, Scope } from './scope.js';
 
 type Cleanup = () => void;
+type Start<T> = (
+  resolve: (value: T) => void,
+  reject: (error: unknown) => void,
+) => Cleanup | undefined;
+
+class Wait<T> {
+  private cleanup: Cleanup | undefined;
+  private readonly scope: Scope;
+  private over = false;
+
+  constructor(
+    private readonly call: Call,
+    private readonly resolve: (value: T) => void,
+    private readonly reject: (error: unknown) => void,
+  ) {
+    this.scope = new Scope(call.scope);
+    this.scope.watcher = this;
+  }
+
+  begin(start: Start<T>): void {
+    if (this.scope.cancellation) {
+      this.onCancel(this.scope.cancellation);
+      return;
+    }
+    try {
+      this.cleanup = start(this.succeed.bind(this), this.fail.bind(this));
+    } catch (error) {
+      this.fail(error);
+    }
+    if (this.over) this.cleanup?.();
+  }
+
+  onCancel(cancellation: Cancellation): void {
+    this.fail(this.call.cancelledError(cancellation));
+  }
+
+  private succeed(value: T): void {
+    if (this.finish()) this.resolve(value);
+  }
+
+  private fail(error: unknown): void {
+    if (this.finish()) this.reject(error);
+  }
+
+  private finish(): boolean {
+    if (this.over) return false;
+    this.over = true;
+    this.scope.end();
+    this.cleanup?.();
+    this.call.invocation.tick();
+    return true;
+  }
+}
 
 /**
  * The one way for a policy to wait: it rejects as soon as the call is cancelled. What `start`
  * returns runs once when the wait is over, however it ended.
  */
-export function waitFor<T>(
-  call: Call,
-  start: (resolve: (value: T) => void, reject: (error: unknown) => void) => Cleanup | undefined,
-): Promise<T> {
+export function waitFor<T>(call: Call, start: Start<T>): Promise<T> {
   return new Promise<T>((resolve, reject) => {
-    const scope = new Scope(call.scope);
-    const wait: { over: boolean; cleanup?: Cleanup } = { over: false };
-    const finish = <V>(settle: (value: V) => void, value: V): void => {
-      if (wait.over) return;
-      wait.over = true;
-      scope.end();
-      wait.cleanup?.();
-      call.invocation.tick();
-      settle(value);
-    };
-    const fail = (error: unknown): void => {
-      finish(reject, error);
-    };
-    const failIfCancelled = (): void => {
-      if (scope.cancellation) fail(call.cancelledError(scope.cancellation));
-    };
-
-    scope.onCancel = failIfCancelled;
-    failIfCancelled();
-    if (scope.cancellation) return;
-    try {
-      wait.cleanup = start((value) => {
-        finish(resolve, value);
-      }, fail);
-    } catch (error) {
-      fail(error);
-    }
-    if (wait.over) wait.cleanup?.();
+    new Wait(call, resolve, reject).begin(start);
   });
 }
 

@@ -6,6 +6,7 @@ import type {
 import { CircuitBreakerPolicy, refuse } from '../circuit-breaker/circuit-breaker.policy.js';
 import type { Call } from '../core/call.js';
 import { type Identity, Partitions } from '../core/partitions.js';
+import { pass, type Step } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
 import { unlessCancelled } from '../core/wait.js';
 import { type Courier, FleetBreaker } from './fleet-breaker.js';
@@ -38,7 +39,7 @@ export class FleetBreakerPolicy extends CircuitBreakerPolicy {
     this.states = breakers as unknown as typeof this.states;
   }
 
-  protected override guard(breaker: Breaker, call: Call, next: Next): Promise<unknown> {
+  protected override guard(breaker: Breaker, call: Call, next: Next): Step {
     if (breaker instanceof FleetBreaker) breaker.noteCall();
     return super.guard(breaker, call, next);
   }
@@ -49,7 +50,7 @@ export class FleetBreakerPolicy extends CircuitBreakerPolicy {
     if (!claim) return super.runProbe(probe, call, next);
     return unlessCancelled(call, () => claim).then(
       (granted) => {
-        if (probe.epoch !== breaker.epoch) return this.guard(breaker, call, next);
+        if (probe.epoch !== breaker.epoch) return pass(this.guard(breaker, call, next), next);
         if (granted) return super.runProbe(probe, call, next);
         breaker.dropProbe(probe);
         return refuse(breaker, call);

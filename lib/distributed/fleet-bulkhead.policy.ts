@@ -6,6 +6,7 @@ import { type Call, heldBy } from '../core/call.js';
 import { backgroundTimer, now } from '../core/clock.js';
 import { withoutStack } from '../core/errors.js';
 import { named } from '../core/partitions.js';
+import { pass } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
 import { Scope } from '../core/scope.js';
 import { waitFor } from '../core/wait.js';
@@ -68,7 +69,7 @@ export class FleetBulkheadPolicy extends BulkheadPolicy {
     };
     const admission = new Admission(slots, call, lender() ? 'nested' : invocation.priority);
 
-    const result = super.guard(slots, call.derive(admission.scope), (inner) => {
+    const takeFleetSlot: Next = (inner) => {
       admission.hasLocalSlot = true;
       return waitFor<FleetSlot>(inner, (resolve) =>
         pool.acquire(admission, lender(), (slot) => {
@@ -76,7 +77,9 @@ export class FleetBulkheadPolicy extends BulkheadPolicy {
           resolve(slot);
         }),
       ).then((slot) => run(slot, inner, next, slots));
-    });
+    };
+    const local = super.guard(slots, call.derive(admission.scope), takeFleetSlot);
+    const result = pass(local, takeFleetSlot);
     if (!admission.hasLocalSlot) {
       pool.queue.waitOutside(admission);
       pool.trim();

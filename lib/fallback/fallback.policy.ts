@@ -1,7 +1,8 @@
 import { Call, invocationsFrom, type Work } from '../core/call.js';
 import { isIdempotencyError, readError } from '../core/classify.js';
 import { parse } from '../core/options.js';
-import { CANCELLABLE, type Next, type Policy } from '../core/policy.js';
+import type { Passage } from '../core/passage.js';
+import { SteppingPolicy } from '../core/policy.js';
 import { runWork } from '../core/run-work.js';
 import type { UserValue } from '../core/types.js';
 import { type FallbackOptions, fallbackSchema, type FallbackSettings } from './fallback.options.js';
@@ -12,52 +13,50 @@ export interface Alternative extends FallbackSettings {
 }
 
 /** Tries its alternatives in order, each as a `catch` around the ones before it. */
-export class Alternatives implements Policy {
-  /** @internal */
-  readonly [CANCELLABLE] = true;
+export class Alternatives extends SteppingPolicy {
   private readonly keepsResults: boolean;
 
   constructor(private readonly alternatives: readonly Alternative[]) {
+    super();
     this.keepsResults = alternatives.some(({ source }) => source instanceof StaleCache);
   }
 
-  intercept(call: Call, next: Next): Promise<unknown> {
-    if (!this.keepsResults) {
-      return next(call).then(undefined, (error: unknown) => this.recover(call, error, []));
-    }
-    const keys = this.alternatives.map(({ source }) =>
-      source instanceof StaleCache ? source.keyFor(call.invocation) : undefined,
-    );
-    return next(call).then(
-      (value) => {
-        this.remember(call, value, keys);
-        return value;
-      },
-      (error: unknown) => this.recover(call, error, keys),
-    );
+  /** @internal */
+  step(call: Call): Passage {
+    const { alternatives } = this;
+    const keys = this.keepsResults ? staleKeys(alternatives, call) : undefined;
+    return new SafetyNet(call, alternatives, keys);
+  }
+}
+
+/** For each alternative, the key of its stale result. */
+type StaleKeys = (string | undefined)[];
+
+function staleKeys(alternatives: readonly Alternative[], { invocation }: Call): StaleKeys {
+  return alternatives.map(({ source }) =>
+    source instanceof StaleCache ? source.keyFor(invocation) : undefined,
+  );
+}
+
+class SafetyNet implements Passage {
+  outer: Passage | undefined;
+
+  constructor(
+    readonly call: Call,
+    private readonly alternatives: readonly Alternative[],
+    private readonly keys: StaleKeys | undefined,
+  ) {}
+
+  succeeded(value: unknown): void {
+    if (this.keys) this.remember(value, this.keys);
   }
 
-  private remember({ invocation }: Call, value: unknown, keys: (string | undefined)[]): void {
-    invocation.afterOutput(() => {
-      const good = invocation.stream?.flowing ? invocation.stream.lastGood : { value };
-      // A replay, or a result built on a fallback, would make old data look fresh.
-      if (!good || invocation.degraded || invocation.answeredBy === 'replay') return;
-      this.alternatives.forEach(({ source }, index) => {
-        const key = keys[index];
-        if (source instanceof StaleCache && key !== undefined) source.remember(key, good.value);
-      });
-    });
-  }
-
-  private async recover(
-    call: Call,
-    first: unknown,
-    keys: (string | undefined)[],
-  ): Promise<unknown> {
+  async failed(first: unknown): Promise<unknown> {
+    const { call, keys } = this;
     let error = first;
     for (const [index, alternative] of this.alternatives.entries()) {
       if (!handles(alternative, call, error)) continue;
-      const work = workOf(alternative, keys[index], error, first);
+      const work = workOf(alternative, keys?.[index], error, first);
       if (!work) continue;
 
       const fallback = new Call(call.invocation, call.scope, work);
@@ -72,6 +71,19 @@ export class Alternatives implements Policy {
       }
     }
     throw error;
+  }
+
+  private remember(value: unknown, keys: StaleKeys): void {
+    const { invocation } = this.call;
+    invocation.afterOutput(() => {
+      const good = invocation.stream?.flowing ? invocation.stream.lastGood : { value };
+      // A replay, or a result built on a fallback, would make old data look fresh.
+      if (!good || invocation.degraded || invocation.answeredBy === 'replay') return;
+      this.alternatives.forEach(({ source }, index) => {
+        const key = keys[index];
+        if (source instanceof StaleCache && key !== undefined) source.remember(key, good.value);
+      });
+    });
   }
 }
 

@@ -1,6 +1,7 @@
 import type { Call, Invocation } from '../core/call.js';
 import { isResilienceError } from '../core/errors.js';
-import type { Next } from '../core/policy.js';
+import type { Passage } from '../core/passage.js';
+import { SteppingPolicy } from '../core/policy.js';
 import type { CallOutcome, MethodStats } from '../core/stats.js';
 
 function failureOutcome({ invocation, cancellation }: Call, error: unknown): CallOutcome {
@@ -22,30 +23,44 @@ function successOutcome({ answeredBy }: Invocation): CallOutcome {
   return answeredBy === 'replay' ? 'replayed' : 'degraded';
 }
 
-/** Wraps a chain so that its calls are counted, and awaited by a shutdown. */
-export function measure(stats: MethodStats, next: Next): Next {
-  const finish = (invocation: Invocation, startedAt: number, outcome: CallOutcome): void => {
-    const { host, label } = invocation.site;
-    stats.calls[outcome]++;
+class Measurement implements Passage {
+  outer: Passage | undefined;
+  private readonly startedAt: number;
+
+  constructor(
+    readonly call: Call,
+    private readonly stats: MethodStats,
+  ) {
+    this.startedAt = call.invocation.now;
+    call.invocation.site.host.workBegan();
+  }
+
+  succeeded(): void {
+    this.finish(successOutcome(this.call.invocation));
+  }
+
+  failed(error: unknown): undefined {
+    this.finish(failureOutcome(this.call, error));
+  }
+
+  private finish(outcome: CallOutcome): void {
+    const { site, now } = this.call.invocation;
+    const { host, label } = site;
+    this.stats.calls[outcome]++;
     if (host.finishedCalls.size > 0) {
-      host.finishedCalls.notify({ method: label, outcome, durationMs: invocation.now - startedAt });
+      host.finishedCalls.notify({ method: label, outcome, durationMs: now - this.startedAt });
     }
     host.workEnded();
-  };
+  }
+}
 
-  return (call) => {
-    const { invocation } = call;
-    const startedAt = invocation.now;
-    invocation.site.host.workBegan();
-    return next(call).then(
-      (value) => {
-        finish(invocation, startedAt, successOutcome(invocation));
-        return value;
-      },
-      (error: unknown) => {
-        finish(invocation, startedAt, failureOutcome(call, error));
-        throw error;
-      },
-    );
-  };
+/** The outermost link of a pipeline: its calls are counted, and awaited by a shutdown. */
+export class Measure extends SteppingPolicy {
+  constructor(private readonly stats: MethodStats) {
+    super();
+  }
+
+  step(call: Call): Passage {
+    return new Measurement(call, this.stats);
+  }
 }

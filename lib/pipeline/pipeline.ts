@@ -4,7 +4,7 @@ import { chain, type Next, type Policy } from '../core/policy.js';
 import { runWork } from '../core/run-work.js';
 import { MethodStats } from '../core/stats.js';
 import { TimeoutPolicy } from '../timeout/timeout.policy.js';
-import { measure } from './measure.js';
+import { Measure } from './measure.js';
 import type { ResolvedStages, StageRequest } from './resolve-stages.js';
 import type { SharedStates } from './shared-states.js';
 
@@ -80,7 +80,7 @@ export class Pipeline implements Site {
     this.description = links.flatMap(({ describes }) => describes);
     this.needsContext =
       this.priority !== undefined || this.description.some(({ kind }) => kind !== 'circuitBreaker');
-    this.run = measure(this.stats, chain(links.map(({ policy }) => policy)));
+    this.run = chain([new Measure(this.stats), ...links.map(({ policy }) => policy)]);
   }
 
   private timeoutLink(kind: 'attempt' | 'total', limit: unknown): Link | undefined {

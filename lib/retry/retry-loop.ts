@@ -42,8 +42,12 @@ export class RetryLoop {
     this.host = call.invocation.site.host;
   }
 
-  async run(first: Promise<unknown>): Promise<unknown> {
-    let last = await outcomeOf(first);
+  async runFrom(first: Promise<unknown>): Promise<unknown> {
+    return this.run(await outcomeOf(first));
+  }
+
+  async run(first: Outcome): Promise<unknown> {
+    let last = first;
     try {
       while (this.wantsAnother(last)) {
         const outcome = await this.tryAgain(last);

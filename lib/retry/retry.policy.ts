@@ -1,5 +1,6 @@
 import type { Call } from '../core/call.js';
 import { parse } from '../core/options.js';
+import type { Passage, Step } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
 import { RetryBudget } from './retry-budget.js';
@@ -12,11 +13,31 @@ export class RetryPolicy extends StatefulPolicy<RetrySettings, RetryBudget> {
     super(parse(retrySchema, options, 'RetryPolicy'), RetryBudget);
   }
 
-  protected guard(budget: RetryBudget, call: Call, next: Next): Promise<unknown> {
+  protected guard(budget: RetryBudget, call: Call, next: Next): Step {
+    const { settings } = this;
     budget.deposit(call.invocation.now);
-    const first = next(call);
-    const repeat = (): Promise<unknown> =>
-      new RetryLoop(this.settings, budget, call, next).run(first);
-    return this.settings.retryOnResult ? repeat() : first.then(undefined, repeat);
+    if (!settings.retryOnResult) return new FirstAttempt(call, settings, budget, next);
+    return new RetryLoop(settings, budget, call, next).runFrom(next(call));
+  }
+}
+
+/** A call that succeeds at once needs no loop. */
+class FirstAttempt implements Passage {
+  outer: Passage | undefined;
+
+  constructor(
+    readonly call: Call,
+    private readonly settings: RetrySettings,
+    private readonly budget: RetryBudget,
+    private readonly next: Next,
+  ) {}
+
+  succeeded(): void {
+    // Nothing to repeat.
+  }
+
+  failed(error: unknown): Promise<unknown> {
+    const { settings, budget, call, next } = this;
+    return new RetryLoop(settings, budget, call, next).run({ failed: true, value: error });
   }
 }

@@ -1,11 +1,11 @@
 import * as v from 'valibot';
 import type { Call } from '../core/call.js';
-import { ResilienceTimeoutError, withoutStack } from '../core/errors.js';
 import { LearntDuration } from '../core/learnt-duration.js';
 import { type Duration, name, options, parse } from '../core/options.js';
-import { CANCELLABLE, type Next, type Policy } from '../core/policy.js';
-import { Scope } from '../core/scope.js';
+import type { Passage } from '../core/passage.js';
+import { SteppingPolicy } from '../core/policy.js';
 import { TimerList } from '../core/timer-list.js';
+import { Countdown } from './countdown.js';
 import {
   DEFAULT_LEARNT_MIN_MS,
   type LearntTimeout,
@@ -19,17 +19,17 @@ const labelSchema = options({ name: v.optional(name, 'TimeoutPolicy') });
 const TIMEOUTS_TO_RELEARN = 3;
 
 /** Cancels everything inside it once its time is up. */
-export class TimeoutPolicy implements Policy {
-  /** @internal */
-  readonly [CANCELLABLE] = true;
+export class TimeoutPolicy extends SteppingPolicy {
   /** @internal */
   kind: 'attempt' | 'total' = 'attempt';
-  private readonly name: string;
+  /** @internal */
+  readonly name: string;
   private timers = new TimerList(0);
   private learnt: LearntDuration | undefined;
   private timeoutsInARow = 0;
 
   constructor(limit: Duration | LearntTimeout, label: { name?: string } = {}) {
+    super();
     this.name = parse(labelSchema, label, 'TimeoutPolicy').name;
     this.configure(limit);
   }
@@ -55,46 +55,15 @@ export class TimeoutPolicy implements Policy {
     this.setLimit(this.learnt.ms);
   }
 
-  intercept(call: Call, next: Next): Promise<unknown> {
-    const { invocation } = call;
-    const { timers } = this;
-    const timeoutMs = timers.durationMs;
-    const startedAt = invocation.now;
-    const scope = new Scope(call.scope, startedAt + timeoutMs);
-    let expired = false;
-    const timer = timers.start(startedAt, () => {
-      if (scope.cancellation || invocation.stream?.flowing) return;
-      expired = true;
-      scope.cancel({
-        reason: withoutStack(
-          () => new ResilienceTimeoutError(this.name, timeoutMs, invocation.started),
-        ),
-        timeout: { ms: timeoutMs, of: invocation },
-      });
-    });
-
-    return next(call.derive(scope)).then(
-      (value) => {
-        timers.stop(timer);
-        scope.end();
-        if (this.learnt) this.learn(this.learnt, startedAt, invocation.now, false);
-        return value;
-      },
-      (error: unknown) => {
-        timers.stop(timer);
-        scope.end();
-        if (expired) {
-          if (this.learnt) this.learn(this.learnt, startedAt, invocation.now, true);
-          // Emitted here rather than from the timer, so that listeners run in the caller's context.
-          invocation.emit({ type: 'timeout', policy: this.name, kind: this.kind, timeoutMs });
-        }
-        throw error;
-      },
-    );
+  /** @internal */
+  step(call: Call): Passage {
+    return new Countdown(call, this.timers, this);
   }
 
-  /** Other failures teach nothing: a refused connection is quick, and says nothing of answers. */
-  private learn(learnt: LearntDuration, startedAt: number, time: number, timedOut: boolean): void {
+  /** @internal Other failures teach nothing: a refused connection is quick, and is no answer. */
+  learn(startedAt: number, time: number, timedOut: boolean): void {
+    const { learnt } = this;
+    if (!learnt) return;
     this.timeoutsInARow = timedOut ? this.timeoutsInARow + 1 : 0;
     // Waiting for the percentile to move would take for ever behind an open breaker.
     if (this.timeoutsInARow >= TIMEOUTS_TO_RELEARN) learnt.forget();

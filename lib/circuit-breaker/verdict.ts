@@ -1,0 +1,43 @@
+import type { Call } from '../core/call.js';
+import { isIdempotencyError } from '../core/classify.js';
+import { isResilienceError } from '../core/errors.js';
+import type { Breaker } from './breaker.js';
+import type { CircuitBreakerSettings } from './circuit-breaker.options.js';
+import { FAILED, SLOW, SUCCEEDED, type Verdict } from './outcome-window.js';
+
+export type RecordIf = CircuitBreakerSettings['recordIf'];
+
+/** What a failed attempt says of the dependency, if anything. */
+export function judge(
+  breaker: Breaker,
+  attempt: Call,
+  error: unknown,
+  recordIf: RecordIf,
+): Verdict | undefined {
+  const { startedAt, cancellation, invocation } = attempt;
+  const { host } = invocation.site;
+  const slow = slowness(breaker, attempt);
+  const isFailure = (byDefault: boolean): boolean =>
+    Boolean((recordIf && host.ask('recordIf', () => recordIf(error) ?? false)) ?? byDefault);
+
+  if (cancellation) {
+    // An attempt that was left only a sliver of a shared timeout is not to blame.
+    const { timeout } = cancellation;
+    const hung = timeout && startedAt !== undefined && invocation.now - startedAt >= timeout.ms / 2;
+    if (hung && isFailure(true)) return FAILED | slow;
+    return slow === SLOW ? SLOW : undefined;
+  }
+
+  // Our own policies kept it from the dependency, whatever `recordIf` thinks.
+  if (startedAt === undefined && isResilienceError(error)) return undefined;
+  const kind = host.classify(error);
+  if (kind === 'cancelled' || isIdempotencyError(error)) return undefined;
+  if (isFailure(kind === 'transient')) return FAILED | slow;
+  return startedAt === undefined || kind === 'bug' || kind === 'shed' ? undefined : slow;
+}
+
+export function slowness({ settings }: Breaker, { startedAt, invocation }: Call): Verdict {
+  const limit = settings.slowCall?.duration;
+  if (limit === undefined || startedAt === undefined) return SUCCEEDED;
+  return invocation.now - startedAt > limit ? SLOW : SUCCEEDED;
+}
