@@ -1,0 +1,102 @@
+// Usage: node bench/overhead/run.js [calls] [routes] [scale]
+import { execFileSync } from 'node:child_process';
+import { cpus } from 'node:os';
+import { fileURLToPath } from 'node:url';
+import { CONTENDERS } from './contenders.js';
+import { median, micros, printTable, verdict } from './report.js';
+import { measureRoutes } from './routes.js';
+
+const TURNS = 3;
+const timesCockatiel = parseInt(process.versions.node) >= 24 ? 5 : 10;
+
+const ROWS = {
+  six: [
+    'Six layers',
+    `${timesCockatiel}× cockatiel`,
+    (t) => t.cockatiel / t.ballast >= timesCockatiel,
+  ],
+  four: ['Fallback, breaker, bulkhead, timeout', 'opossum', (t) => t.ballast <= t.opossum],
+  breaker: ['Breaker alone', '½ cockatiel', (t) => t.ballast <= 2 * t.cockatiel],
+  consecutive: ['Breaker alone, against one with no window'],
+  open: [
+    'Rejection by an open breaker',
+    'both',
+    (t) => t.ballast <= Math.min(t.cockatiel, t.opossum),
+  ],
+  retry: ['Retry alone'],
+  signal: ['Six layers, signal read'],
+  otel: ['Six layers, OpenTelemetry on'],
+};
+
+function runScript(name, args, flags = []) {
+  const script = fileURLToPath(new URL(name, import.meta.url));
+  return JSON.parse(
+    execFileSync(process.execPath, [...flags, script, ...args], { encoding: 'utf8' }),
+  );
+}
+
+function calls() {
+  const rows = Object.entries(ROWS).map(([name, [title, target, isMet]]) => {
+    process.stderr.write(`${title}…\n`);
+    const entrants = Object.keys(CONTENDERS).filter((it) => CONTENDERS[it].cases.includes(name));
+    const turns = Array.from({ length: TURNS }, () =>
+      entrants.map((it) => runScript('calls.js', [it, name])),
+    );
+    const times = Object.fromEntries(
+      entrants.map((it, index) => [it, median(turns.map((turn) => turn[index]))]),
+    );
+    const outcome = target ? `${target}: ${verdict(isMet(times))}` : '';
+    return [title, ...Object.keys(CONTENDERS).map((it) => micros(times[it])), outcome];
+  });
+  printTable(['Time for each call', ...Object.keys(CONTENDERS), 'Target speed'], rows);
+}
+
+async function routes() {
+  const rows = [];
+  const share = (value, target) => `${(value * 100).toFixed(0)}% (${verdict(value >= target)})`;
+  for (const platform of ['express', 'fastify']) {
+    process.stderr.write(`Routes on ${platform}…\n`);
+    const { bare, undecorated, decorated } = await measureRoutes(platform, 11);
+    rows.push([
+      platform,
+      `${Math.round(bare)}/s`,
+      share(undecorated, 0.93),
+      share(decorated, 0.85),
+    ]);
+  }
+  printTable(
+    ['Trivial route', 'Without the module', 'Undecorated (target 93%)', 'Six layers (target 85%)'],
+    rows,
+  );
+}
+
+function scale() {
+  const rows = ['in flight', 'queued'].map((mode) => {
+    process.stderr.write(`Calls ${mode}…\n`);
+    const [few, many] = ['10000', '100000'].map((count) =>
+      runScript('scale.js', [mode, count], ['--expose-gc']),
+    );
+    const ratio = many.ns / few.ns;
+    return [
+      mode,
+      micros(few.ns),
+      micros(many.ns),
+      `${ratio.toFixed(2)} (${verdict(ratio <= 1.5)})`,
+      `${Math.round(many.bytes)} B (${verdict(many.bytes < 2048)})`,
+    ];
+  });
+  printTable(
+    ['Calls at once', '10,000', '100,000', 'Ratio (target 1.5)', 'Memory each (target 2 KB)'],
+    rows,
+  );
+}
+
+const parts = { calls, routes, scale };
+const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
+const unknown = wanted.find((part) => !Object.hasOwn(parts, part));
+if (unknown)
+  throw new Error(
+    `There is no part "${unknown}". The parts are: ${Object.keys(parts).join(', ')}.`,
+  );
+console.log(`Node ${process.versions.node}, ${cpus().length} × ${cpus()[0].model}`);
+for (const part of wanted) await parts[part]();
