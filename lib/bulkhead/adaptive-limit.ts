@@ -129,7 +129,9 @@ export class AdaptiveLimit {
     }
 
     this.beforeCuts = undefined;
-    if (mean <= baseline.mean + 2 * error) this.refineBaseline(baseline, round);
+    // The baseline is a sample too. One that came out low by chance must be able to rise.
+    const doubt = Math.hypot(error, Math.sqrt(baseline.variance / baseline.samples));
+    if (mean <= baseline.mean + 2 * doubt) this.refineBaseline(baseline, round);
     this.step = mean - error < baseline.mean * CALM ? Math.min(1, this.step * 1.6) : SMALLEST_STEP;
     if (this.estimate < round.peak * HEADROOM) {
       // Growth that the latency does not show yet is not built upon.
@@ -173,6 +175,7 @@ export class AdaptiveLimit {
       this.resetBaseline(round);
     } else {
       this.moveTo(resumeAt);
+      this.refineBaseline(baseline, round);
       baseline.isChecked = true;
     }
   }

@@ -94,6 +94,18 @@ describe('an adaptive bulkhead', () => {
     120_000,
   );
 
+  it('is not held down by first answers that happened to be quick', async () => {
+    const shed = [];
+    for (let seed = 1; seed <= 8; seed++) {
+      const { simulation, workers, load } = scene(adaptive, Infinity, seed);
+      workers.serviceMs = () => 5 + simulation.random() * (simulation.time < 500 ? 320 : 395);
+      const measure = load(100);
+      await measure(10);
+      shed.push((await measure(10)).failed);
+    }
+    expect(shed).toEqual(Array(8).fill(0));
+  }, 120_000);
+
   it('makes room again when a dependency becomes slower without being overloaded', async () => {
     const { workers, load } = scene(adaptive, Infinity, 3);
     const measure = load(100);
