@@ -48,11 +48,11 @@ class Rig {
 
 async function startStack(rig, { contender, limits = {}, backend: behaviour = {}, depth = 1 }) {
   const backend = await rig.start('backend', behaviour);
-  let { url } = backend;
+  let front = backend;
   for (let i = 0; i < depth; i++) {
-    ({ url } = await rig.start('service', { contender, limits, dependency: url }));
+    front = await rig.start('service', { contender, limits, dependency: front.url });
   }
-  return { url, backend };
+  return { ...front, backend };
 }
 
 /** Also shows that the stack works while its dependency is well, so that no figure is a fault's. */

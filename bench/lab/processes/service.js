@@ -11,7 +11,7 @@ const { contender, limits, dependency } = settings;
 const { protect } = await import(`./${contender}.contender.js`);
 const agent = new http.Agent({ keepAlive: true });
 const callDependency = (signal) => get(dependency, { agent, signal });
-const { Client, imports = [] } = protect(callDependency, limits);
+const { Client, imports = [], inspect } = protect(callDependency, limits);
 
 class Routes {
   constructor(client) {
@@ -49,4 +49,4 @@ const app = await NestFactory.create(AppModule, new FastifyAdapter(), {
   abortOnError: false,
 });
 await app.listen(0, '127.0.0.1');
-serve(app.getHttpServer());
+serve(app.getHttpServer(), inspect?.(app));
