@@ -46,7 +46,6 @@ function waitForSlot(slots: Slots, call: Call, next: Next, lender?: Permit): Pro
 
 /** A call while it holds a slot. */
 class Occupancy implements Passage {
-  outer: Passage | undefined;
   readonly call: Call;
 
   constructor(

@@ -58,7 +58,6 @@ export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings,
 }
 
 class CountedAttempt implements Passage {
-  outer: Passage | undefined;
   private readonly epoch: number;
 
   constructor(

@@ -72,7 +72,8 @@ export class Invocation {
   }
 
   emit(event: CallEvent): void {
-    this.site.host.emit({ ...event, method: this.site.label });
+    // Added in place: a spread of so many shapes is a fifth of the cost of turning a call away.
+    this.site.host.emit(Object.assign(event, { method: this.site.label }));
   }
 
   /** Rejects with one of our errors, whose `Retry-After` goes out if it becomes the response. */

@@ -8,8 +8,6 @@ import type { Call } from './call.js';
 export interface Passage {
   /** What the policies further in are given. */
   readonly call: Call;
-  /** The passage that this one is inside of. The chain sets it. */
-  outer: Passage | undefined;
   succeeded(value: unknown): void;
   /** May return a new outcome, to stand in for the failure. */
   failed(error: unknown): Promise<unknown> | undefined;
@@ -18,22 +16,27 @@ export interface Passage {
 /** A policy either lets the call through, or answers with a promise of its own making. */
 export type Step = Passage | Promise<unknown>;
 
-export function isPassage(step: Step): step is Passage {
-  return (step as Partial<Passage>).call !== undefined;
+/** The call that a step passes on, if it is a passage. */
+export function passedOn(step: Step): Call | undefined {
+  return (step as Partial<Passage>).call;
 }
 
-/** Takes an outcome out through `innermost` and the passages around it. */
-export function leave(outcome: Promise<unknown>, innermost: Passage | undefined): Promise<unknown> {
-  if (!innermost) return outcome;
+/** Takes an outcome out through the first `depth` passages, the innermost first. */
+export function leave(
+  outcome: Promise<unknown>,
+  passages: readonly Step[],
+  depth: number,
+): Promise<unknown> {
+  if (depth === 0) return outcome;
   return outcome.then(
     (value) => {
-      for (let at: Passage | undefined = innermost; at; at = at.outer) at.succeeded(value);
+      while (depth > 0) (passages[--depth] as Passage).succeeded(value);
       return value;
     },
     (error: unknown) => {
-      for (let at: Passage | undefined = innermost; at; at = at.outer) {
-        const recovery = at.failed(error);
-        if (recovery) return leave(recovery, at.outer);
+      while (depth > 0) {
+        const recovery = (passages[--depth] as Passage).failed(error);
+        if (recovery) return leave(recovery, passages, depth);
       }
       throw error;
     },
@@ -42,5 +45,6 @@ export function leave(outcome: Promise<unknown>, innermost: Passage | undefined)
 
 /** Takes one step by itself, outside a chain. */
 export function pass(step: Step, next: (call: Call) => Promise<unknown>): Promise<unknown> {
-  return isPassage(step) ? leave(next(step.call), step) : step;
+  const inner = passedOn(step);
+  return inner ? leave(next(inner), [step], 1) : (step as Promise<unknown>);
 }

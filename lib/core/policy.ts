@@ -1,5 +1,5 @@
 import type { Call } from './call.js';
-import { isPassage, leave, pass, type Passage, type Step } from './passage.js';
+import { leave, pass, passedOn, type Step } from './passage.js';
 import { runWork } from './run-work.js';
 import { unlessCancelled } from './wait.js';
 
@@ -27,23 +27,23 @@ export abstract class SteppingPolicy implements Policy {
   abstract step(call: Call, next: Next): Step;
 }
 
-type Stepper = Pick<SteppingPolicy, 'step'>;
+type Stepper = (call: Call, next: Next) => Step;
 
 function stepperFor(policy: Policy): Stepper {
   // A subclass with an `intercept` of its own must not be stepped past.
-  if (policy.intercept === SteppingPolicy.prototype.intercept) return policy as SteppingPolicy;
-  if (CANCELLABLE in policy) return { step: (call, next) => policy.intercept(call, next) };
+  if (policy instanceof SteppingPolicy && policy.intercept === SteppingPolicy.prototype.intercept) {
+    return policy.step.bind(policy);
+  }
+  if (CANCELLABLE in policy) return (call, next) => policy.intercept(call, next);
 
   // A user's policy may hang, throw or take its time; deadlines must hold all the same.
-  return {
-    step: (call, next) =>
-      unlessCancelled(call, () =>
-        policy.intercept(call, (inner: Call | undefined) => {
-          call.invocation.tick();
-          return next(inner ?? call);
-        }),
-      ),
-  };
+  return (call, next) =>
+    unlessCancelled(call, () =>
+      policy.intercept(call, (inner: Call | undefined) => {
+        call.invocation.tick();
+        return next(inner ?? call);
+      }),
+    );
 }
 
 interface Link {
@@ -54,15 +54,16 @@ interface Link {
 
 function through(links: readonly Link[], last: Next): Next {
   return (call) => {
-    let innermost: Passage | undefined;
+    const passages = new Array<Step>(links.length);
+    let depth = 0;
     for (const { stepper, next } of links) {
-      const step = stepper.step(call, next);
-      if (!isPassage(step)) return leave(step, innermost);
-      step.outer = innermost;
-      innermost = step;
-      call = step.call;
+      const step = stepper(call, next);
+      const inner = passedOn(step);
+      if (!inner) return leave(step as Promise<unknown>, passages, depth);
+      passages[depth++] = step;
+      call = inner;
     }
-    return leave(last(call), innermost);
+    return leave(last(call), passages, depth);
   };
 }
 

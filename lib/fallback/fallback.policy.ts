@@ -39,8 +39,6 @@ function staleKeys(alternatives: readonly Alternative[], { invocation }: Call): 
 }
 
 class SafetyNet implements Passage {
-  outer: Passage | undefined;
-
   constructor(
     readonly call: Call,
     private readonly alternatives: readonly Alternative[],

@@ -24,7 +24,6 @@ function successOutcome({ answeredBy }: Invocation): CallOutcome {
 }
 
 class Measurement implements Passage {
-  outer: Passage | undefined;
   private readonly startedAt: number;
 
   constructor(

@@ -23,8 +23,6 @@ export class RetryPolicy extends StatefulPolicy<RetrySettings, RetryBudget> {
 
 /** A call that succeeds at once needs no loop. */
 class FirstAttempt implements Passage {
-  outer: Passage | undefined;
-
   constructor(
     readonly call: Call,
     private readonly settings: RetrySettings,

@@ -16,7 +16,6 @@ function expire(countdown: Countdown): void {
 
 /** One call under one timeout. */
 export class Countdown implements Passage {
-  outer: Passage | undefined;
   readonly call: Call;
   private readonly scope: Scope;
   private readonly startedAt: number;
