@@ -53,8 +53,14 @@ class SafetyNet implements Passage {
     const { call, keys } = this;
     let error = first;
     for (const [index, alternative] of this.alternatives.entries()) {
-      if (!handles(alternative, call, error)) continue;
-      const work = workOf(alternative, keys?.[index], error, first);
+      const key = keys?.[index];
+      const isHandled = handles(alternative, call, error);
+      if (alternative.source instanceof StaleCache && key !== undefined) {
+        // What was deleted, or is no longer allowed, must not come back in the next outage.
+        const isDenied = [first, error].some((it) => readError(it)?.denied);
+        if (isDenied || (!isHandled && isAnswer(call, first))) alternative.source.forget(key);
+      }
+      const work = isHandled && workOf(alternative, key, error);
       if (!work) continue;
 
       const fallback = new Call(call.invocation, call.scope, work);
@@ -101,15 +107,18 @@ function handles({ handleIf }: Alternative, call: Call, error: unknown): boolean
   return (handleIf && host.ask('handleIf', () => Boolean(handleIf(error)))) ?? kind !== 'permanent';
 }
 
+function isAnswer({ cancellation, invocation }: Call, error: unknown): boolean {
+  if (cancellation || isIdempotencyError(error)) return false;
+  return invocation.site.host.classify(error) === 'permanent';
+}
+
 function workOf(
   { source }: Alternative,
   key: string | undefined,
   error: unknown,
-  first: unknown,
 ): Work | undefined {
   if (!(source instanceof StaleCache)) return (call) => source(error, call);
-  // Access that has been withdrawn must not live on in the cache.
-  if (key === undefined || readError(first)?.denied || readError(error)?.denied) return undefined;
+  if (key === undefined) return undefined;
   const entry = source.recall(key);
   return entry && (() => entry.value);
 }

@@ -47,6 +47,10 @@ export class StaleCache {
     if (!isReadOnce(value)) this.entries.set(key, { value, storedAt: now() });
   }
 
+  forget(key: string): void {
+    this.entries.delete(key);
+  }
+
   recall(key: string): Entry | undefined {
     const entry = this.entries.get(key);
     return entry && now() - entry.storedAt <= this.settings.stale ? entry : undefined;

@@ -112,6 +112,14 @@ describe('a stale fallback', () => {
     expect(error.message).toBe('after denied');
   });
 
+  it.each([403, 404])('does not bring back what a %d took away', async (status) => {
+    const catalog = new Catalog();
+    for (const id of ['a', 'b']) await catalog.cached(() => 'kept', id);
+    await failure(catalog.cached(down({ response: { status } }), 'a'));
+    expect((await failure(catalog.cached(down(), 'a'))).message).toBe('after down');
+    expect(await catalog.cached(down(), 'b')).toBe('kept');
+  });
+
   it('does not keep a result that was built on a fallback', async () => {
     const catalog = new Catalog();
     await catalog.cached(() => 'whole', 'a');
