@@ -138,7 +138,10 @@ export function expand(key: StageKey, input: unknown): unknown {
   if (input === undefined || input === true) return {};
   if (isObject(input)) return input;
   // Text that reads as a number or a duration is a value, or a slip: never a name.
-  const isName = typeof input === 'string' && Number.isNaN(toMilliseconds(input));
+  const isName =
+    typeof input === 'string' &&
+    Number.isNaN(toMilliseconds(input)) &&
+    !(shorthand && /^\s*\d/.test(input));
   if (state && isName) return { name: input };
   return shorthand ? { [shorthand]: input } : input;
 }

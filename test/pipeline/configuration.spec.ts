@@ -138,6 +138,8 @@ describe('a mistake', () => {
     ],
     [/"critical" cannot go with/, () => [[CircuitBreaker({ critical: true, partitionBy: key })]]],
     [/"maxConcurrent" must be a whole number.*''/, () => [[Bulkhead({ maxConcurrent: '' })]]],
+    [/"maxConcurrent" must be a whole number.*'1,000'/, () => [[Bulkhead('1,000')]]],
+    [/"delay" must be a duration.*'1m30s'/, () => [[Hedge('1m30s')]]],
     [/"interval" is required/, () => [[OutboundRateLimit({ limit: 5 })]]],
     [/@Priority on Api\.a.*one of 'low'/, () => [[Priority('high' as any)]]],
     [/@Hedge on Api\.a.*@Idempotent/, () => [[Hedge(5), Idempotent({ key })]]],
