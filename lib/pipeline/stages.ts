@@ -22,7 +22,7 @@ import {
   rateLimitSchema,
 } from '../rate-limit/rate-limit.options.js';
 import { OutboundRateLimitPolicy } from '../rate-limit/rate-limit.policy.js';
-import { type RetryOptions, retrySchema } from '../retry/retry.options.js';
+import { type RetryOptions, retryProblem, retrySchema } from '../retry/retry.options.js';
 import { RetryPolicy } from '../retry/retry.policy.js';
 import { type TimeoutOptions, timeoutProblem, timeoutSchema } from '../timeout/timeout.options.js';
 
@@ -76,6 +76,7 @@ export const STAGES: Record<StageKey, Stage> = {
   retry: {
     decorator: 'Retry',
     schema: retrySchema,
+    problemWith: retryProblem,
     shorthand: 'attempts',
     repeats: true,
     state: {

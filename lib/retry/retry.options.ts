@@ -71,3 +71,11 @@ export const retrySchema = options({
 
 export type BackoffSettings = v.InferOutput<typeof backoffSchema>;
 export type RetrySettings = v.InferOutput<typeof retrySchema>;
+
+/** A cap that the user never wrote must not shorten the delay that they did. */
+export function retryProblem({ backoff }: RetrySettings): string | undefined {
+  if (typeof backoff === 'function' || backoff.maxDelay !== DEFAULT_MAX_DELAY_MS) return undefined;
+  return backoff.delay > backoff.maxDelay
+    ? 'option "backoff.delay" is more than "backoff.maxDelay", which is 30 s. Raise that too.'
+    : undefined;
+}

@@ -5,12 +5,17 @@ import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
 import { RetryBudget } from './retry-budget.js';
 import { RetryLoop } from './retry-loop.js';
-import { type RetryOptions, retrySchema, type RetrySettings } from './retry.options.js';
+import {
+  type RetryOptions,
+  retryProblem,
+  retrySchema,
+  type RetrySettings,
+} from './retry.options.js';
 
 /** Runs what is inside it again after a transient failure. */
 export class RetryPolicy extends StatefulPolicy<RetrySettings, RetryBudget> {
   constructor(options: RetryOptions = {}) {
-    super(parse(retrySchema, options, 'RetryPolicy'), RetryBudget);
+    super(parse(retrySchema, options, 'RetryPolicy', retryProblem), RetryBudget);
   }
 
   protected guard(budget: RetryBudget, call: Call, next: Next): Step {

@@ -131,6 +131,7 @@ describe('a mistake', () => {
       /"backoff\.jitter" must be one of 'full'/,
       () => [[Retry({ backoff: { jitter: true as any } })]],
     ],
+    [/"backoff\.delay" is more than/, () => [[Retry({ backoff: { delay: '1m' } })]]],
     [/"backoff" must be an object with any of: delay/, () => [[Retry({ backoff: '1s' as any })]]],
     [
       /"failureRateThreshold" must be a percentage.*not 0\.5/,
