@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import type { Type } from '@nestjs/common';
 import { ResilienceConfigError } from '../core/errors.js';
 import type { AnyFunction } from '../core/types.js';
@@ -65,6 +66,11 @@ export function createDecorator(name: string, declare: Declare): ResilienceDecor
         where,
         'it goes on a method, not on a property or accessor, and needs "experimentalDecorators".',
       );
+    }
+    if (types.isGeneratorFunction(descriptor.value)) {
+      const problem =
+        'a generator runs after its call has ended. Decorate the method that it calls.';
+      throw new ResilienceConfigError(where, problem);
     }
     const declaration = methodDeclaration(target, key);
     declare(declaration, where);

@@ -187,6 +187,13 @@ describe('a mistake', () => {
     await expect(boot({}, options)).rejects.toThrow(message);
   });
 
+  it('on a generator is refused', () => {
+    const pages = { async *value() {} };
+    expect(() => Retry()(class Api {}.prototype, 'pages', pages)).toThrow(
+      /Api\.pages: a generator/,
+    );
+  });
+
   it('on a property is refused', () => {
     expect(() => (Retry() as any)(class Api {}.prototype, 'field')).toThrow(
       /Api\.field.*goes on a method/,
