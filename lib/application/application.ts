@@ -2,7 +2,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import { ResilienceConfigError } from '../core/errors.js';
 import { Host } from '../core/host.js';
 import { ignore } from '../core/types.js';
-import type { Binding } from '../pipeline/binding.js';
+import { type Binding, BINDING } from '../pipeline/binding.js';
 import { checkModuleOptions, type ResilienceModuleOptions } from '../pipeline/module-options.js';
 import { Runtime } from '../pipeline/runtime.js';
 import { installTransports } from '../transports/install-transports.js';
@@ -24,6 +24,12 @@ export class Application implements Binding {
   private announceConfigured = ignore;
 
   constructor(private readonly modules: ModulesContainer) {
+    if ([...modules.values()].filter(({ providers }) => providers.has(BINDING)).length > 1) {
+      const problem =
+        'it is imported more than once, so some of its options would be lost. It is global: ' +
+        'keep one forRoot() in the root module, and remove the other imports.';
+      throw new ResilienceConfigError('ResilienceModule', problem);
+    }
     this.handlers = new DegradationHandlers(modules);
     this.configured = new Promise((resolve) => (this.announceConfigured = resolve));
     applyClassDecorators(modules);

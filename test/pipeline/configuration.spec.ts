@@ -10,6 +10,7 @@ import {
   OutboundRateLimit,
   Priority,
   Resilience,
+  ResilienceModule,
   type ResilienceModuleOptions,
   Retry,
   Signal,
@@ -186,6 +187,13 @@ describe('a mistake', () => {
   ])("in the module's options fails with %s", async (message, options) => {
     await expect(boot({}, options)).rejects.toThrow(message);
   });
+
+  it.each([ResilienceModule, ResilienceModule.forRoot({ defaults: { retry: 2 } })])(
+    'of importing the module again is refused (%#)',
+    async (again) => {
+      await expect(boot({ imports: [again] })).rejects.toThrow(/imported more than once/);
+    },
+  );
 
   it('on a generator is refused', () => {
     const pages = { async *value() {} };
