@@ -32,31 +32,33 @@ export { permanent, ResilienceError, ResilienceTimeoutError } from './core/error
 export type { ResilienceEvent } from './core/events.js';
 export type { Duration } from './core/options.js';
 export type { Next, Policy } from './core/policy.js';
+export {
+  BulkheadPolicy,
+  CircuitBreakerPolicy,
+  FallbackPolicy,
+  HedgePolicy,
+  OutboundRateLimitPolicy,
+  RetryPolicy,
+  TimeoutPolicy,
+} from './policies.js';
 
 export type { TimeoutOptions } from './timeout/timeout.options.js';
-export { TimeoutPolicy } from './timeout/timeout.policy.js';
 
 export type { RetryOptions } from './retry/retry.options.js';
-export { RetryPolicy } from './retry/retry.policy.js';
 
 export type { CircuitState } from './circuit-breaker/breaker.js';
 export type { CircuitBreakerOptions } from './circuit-breaker/circuit-breaker.options.js';
-export { CircuitBreakerPolicy } from './circuit-breaker/circuit-breaker.policy.js';
 export { CircuitOpenError } from './circuit-breaker/circuit-open.error.js';
 
 export type { HedgeOptions } from './hedge/hedge.options.js';
-export { HedgePolicy } from './hedge/hedge.policy.js';
 
 export type { OutboundRateLimitOptions } from './rate-limit/rate-limit.options.js';
-export { OutboundRateLimitPolicy } from './rate-limit/rate-limit.policy.js';
 export { RateLimitedError } from './rate-limit/rate-limited.error.js';
 
 export { BulkheadFullError } from './bulkhead/bulkhead-full.error.js';
 export type { BulkheadOptions } from './bulkhead/bulkhead.options.js';
-export { BulkheadPolicy } from './bulkhead/bulkhead.policy.js';
 
 export type { DegradationHandler, FallbackOptions } from './fallback/fallback.options.js';
-export { FallbackPolicy } from './fallback/fallback.policy.js';
 
 export type {
   ClaimResult,

@@ -111,6 +111,7 @@ export class Call {
   readonly invocation: Invocation;
   /** @internal */
   work: Work;
+  /** @internal */
   private ownScope: Scope | undefined;
 
   /** @internal */

@@ -1,1 +1,1 @@
-export { ResilienceOtelModule, type ResilienceOtelOptions } from './resilience-otel.module.js';
+export { ResilienceOtelModule } from './resilience-otel.module.js';

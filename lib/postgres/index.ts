@@ -1,4 +1,3 @@
 export { currentTransaction } from './current-transaction.js';
-export type { PostgresClient, PostgresPool } from './postgres-client.js';
-export type { PostgresIdempotencyStoreOptions } from './postgres-idempotency.options.js';
+export type { PostgresClient } from './postgres-client.js';
 export { PostgresIdempotencyStore } from './postgres-idempotency.store.js';

@@ -1,9 +1,3 @@
 export type { RedisClient } from './redis-client.js';
-export {
-  RedisIdempotencyStore,
-  type RedisIdempotencyStoreOptions,
-} from './redis-idempotency.store.js';
-export {
-  RedisDistributedState,
-  type RedisDistributedStateOptions,
-} from './distributed/redis-distributed-state.js';
+export { RedisDistributedState } from './distributed/redis-distributed-state.js';
+export { RedisIdempotencyStore } from './redis-idempotency.store.js';

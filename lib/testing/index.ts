@@ -1,8 +1,3 @@
-export {
-  type ContractCase,
-  idempotencyStoreContract,
-  type StoreContractOptions,
-} from './store-contract.js';
 export type { Fault } from './fault.js';
-export type { FailOptions, FaultOptions, HangOptions } from './fault.options.js';
+export { idempotencyStoreContract } from './store-contract.js';
 export { resilienceTestKit, type ResilienceTestKit } from './test-kit.js';
