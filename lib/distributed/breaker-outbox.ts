@@ -19,6 +19,12 @@ export class BreakerOutbox {
     return new Promise((resolve) => this.claims.set(token, resolve));
   }
 
+  /** For when the fleet cannot be asked. */
+  grantClaims(): void {
+    for (const answer of this.claims.values()) answer(true);
+    this.claims.clear();
+  }
+
   addResult(result: ProbeResult, maxProbes: number): void {
     this.claims.delete(result.token);
     // A failure that could not be told must not undo the success that followed it.

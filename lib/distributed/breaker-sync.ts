@@ -55,7 +55,7 @@ export class BreakerSync implements Courier {
   forget(breaker: FleetBreaker): void {
     this.regular.delete(breaker);
     // A call may be waiting for its claim. During an outage none is, and the set must not grow.
-    if (!this.link.isUp) this.urgent.delete(breaker);
+    if (!this.link.isUp && this.urgent.delete(breaker)) breaker.outbox.grantClaims();
   }
 
   /** What is urgent, such as a trip by hand, still goes out. */
@@ -69,6 +69,8 @@ export class BreakerSync implements Courier {
     if (!isActive() && this.urgent.size === 0) return undefined;
     const startedAt = now();
     if (link.isUp) await this.send(startedAt);
+    // Probes that asked meanwhile go ahead too.
+    if (!link.isUp) for (const breaker of this.urgent) breaker.outbox.grantClaims();
     return isActive() ? SYNC_EVERY_MS - (now() - startedAt) : undefined;
   }
 
@@ -83,10 +85,10 @@ export class BreakerSync implements Courier {
       const { settle, ...letters } = breaker.outbox.take();
       return { breaker, settle, report: { ...breaker.describe(), ...letters } };
     });
-    const { cursor, seen } = this;
+    const { generation, cursor, seen } = this;
     const reports = batch.map(({ report }) => report);
     const reply = await link.ask({ kind: 'breakers' }, (state) =>
-      state.syncBreakers({ instance: link.instance, cursor, seen, reports }),
+      state.syncBreakers({ instance: link.instance, generation, cursor, seen, reports }),
     );
 
     if (reply) this.apply(reply);
@@ -94,12 +96,7 @@ export class BreakerSync implements Courier {
       settle(reply?.granted);
       if (!reply) this.urgent.add(breaker);
     }
-    if (!link.isUp) {
-      // Probes that asked meanwhile go ahead too.
-      for (const breaker of this.urgent) breaker.outbox.take().settle(undefined);
-    } else if (reply?.hasMore || this.urgent.size > 0 || this.regularLeft > 0) {
-      this.loop.hurry();
-    }
+    if (reply && (reply.hasMore || this.urgent.size > 0 || this.regularLeft > 0)) this.loop.hurry();
   }
 
   /** A round of regular reports may take several batches, but ends however busy the breakers are. */

@@ -64,6 +64,8 @@ export interface Circuit {
 
 export interface BreakerRequest {
   readonly instance: string;
+  /** That of the latest reply. */
+  readonly generation: number | undefined;
   /** Circuits that changed after this are wanted. */
   readonly cursor: number;
   /** The highest cursor so far. Tallies from before a transition do not count. */
@@ -72,7 +74,7 @@ export interface BreakerRequest {
 }
 
 export interface BreakerReply {
-  /** Changes when the store has lost its data. */
+  /** Changes when the store has lost its data, or the latest of it. */
   readonly generation: number;
   readonly cursor: number;
   readonly hasMore: boolean;

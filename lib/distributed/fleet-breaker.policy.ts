@@ -50,13 +50,13 @@ export class FleetBreakerPolicy extends CircuitBreakerPolicy {
     if (!claim) return super.runProbe(probe, call, next);
     return unlessCancelled(call, () => claim).then(
       (granted) => {
-        if (probe.epoch !== breaker.epoch) return pass(this.guard(breaker, call, next), next);
-        if (granted) return super.runProbe(probe, call, next);
-        breaker.dropProbe(probe);
-        return refuse(breaker, call);
+        const isCurrent = probe.epoch === breaker.epoch;
+        if (granted && isCurrent) return super.runProbe(probe, call, next);
+        breaker.dropProbe(probe, granted);
+        return isCurrent ? refuse(breaker, call) : pass(this.guard(breaker, call, next), next);
       },
       (error: unknown) => {
-        breaker.finishProbe(probe, undefined);
+        breaker.dropProbe(probe, true);
         throw error;
       },
     );

@@ -5,7 +5,7 @@ import { now } from '../core/clock.js';
 import { type Identity, named } from '../core/partitions.js';
 import { BreakerOutbox } from './breaker-outbox.js';
 import { rulesOf } from './breaker-rules.js';
-import { type BreakerReport, type Circuit, LONE_WITNESS_MS } from './distributed-state.js';
+import { type BreakerReport, type Circuit, LONE_WITNESS_MS, type ProbeResult } from './distributed-state.js';
 import type { FleetLink } from './fleet-link.js';
 
 /** Carries breakers' reports to the fleet. */
@@ -73,21 +73,18 @@ export class FleetBreaker extends Breaker {
     return this.outbox.claim(token);
   }
 
-  /** Gives back the place of a probe that the fleet did not allow. */
-  dropProbe(probe: Probe): void {
+  /** Gives back the place of a probe that will not run, and the fleet's permission if it has that. */
+  dropProbe(probe: Probe, granted: boolean): void {
+    if (granted) this.tell('uncounted', this.tokens.get(probe));
     super.finishProbe(probe, undefined);
   }
 
   override finishProbe(probe: Probe, verdict: Verdict | undefined): void {
-    const claimed = this.tokens.get(probe);
-    if (this.circuit && probe.epoch === this.epoch && (claimed || verdict === SUCCEEDED)) {
-      const counted = verdict === SUCCEEDED ? 'passed' : 'failed';
-      const outcome = verdict === undefined ? 'uncounted' : counted;
-      const token = claimed ?? this.courier.link.token();
-      const result = { token, epoch: this.circuit.epoch, outcome } as const;
-      this.outbox.addResult(result, this.settings.halfOpenMaxCalls);
-      this.mayProbeAt = 0;
-      this.courier.atOnce(this);
+    const token = this.tokens.get(probe);
+    if (probe.epoch === this.epoch) {
+      // A probe that ran during an outage has no token. Only its success is the fleet's business.
+      if (verdict === SUCCEEDED) this.tell('passed', token);
+      else if (token) this.tell(verdict === undefined ? 'uncounted' : 'failed', token);
     }
     super.finishProbe(probe, verdict);
   }
@@ -131,7 +128,7 @@ export class FleetBreaker extends Breaker {
     if (this.outbox.hasNews) return;
     const previous = this.circuit;
     if (circuit.state === 'closed') {
-      if (previous || (isNew && !circuit.mine)) this.close();
+      if (previous || this.tripped || (isNew && !circuit.mine)) this.close();
       return;
     }
     this.circuit = circuit;
@@ -171,6 +168,14 @@ export class FleetBreaker extends Breaker {
     if (!this.circuit && this.phase === 'half-open') this.noteCall();
     this.circuit = undefined;
     super.close();
+  }
+
+  private tell(outcome: ProbeResult['outcome'], token = this.courier.link.token()): void {
+    if (!this.circuit) return;
+    const result = { token, epoch: this.circuit.epoch, outcome };
+    this.outbox.addResult(result, this.settings.halfOpenMaxCalls);
+    this.mayProbeAt = 0;
+    this.courier.atOnce(this);
   }
 
   private order(order: BreakerReport['order']): void {

@@ -103,6 +103,10 @@ function run(slot: FleetSlot, call: Call, next: Next, { settings }: Slots): Prom
   const release = (): void => {
     slot.owner.release(slot);
   };
+  // An unsubscription frees the slot in the same tick, as switchMap needs.
+  call.invocation.stream?.onClose(() => {
+    if (!inner.lingering) release();
+  });
   return next(inner).finally(() => {
     if (!inner.lingering || call.invocation.stream?.flowing) {
       call.invocation.afterOutput(release);

@@ -9,6 +9,8 @@ const POLICY = 'distributedState';
 const PING_EVERY_MS = 1000;
 /** A client queues what it cannot send, so pings that get no answer are few. */
 const UNANSWERED_PING_MS = 5000;
+/** A stall of this process, as at boot, uses up one step of a wait and does not pass for an outage. */
+const WAIT_STEPS = 5;
 
 /** One application's way to the distributed state. While that is down, nobody waits for it. */
 export class FleetLink {
@@ -61,10 +63,12 @@ export class FleetLink {
   private inTime<T>(answer: Promise<T>): Promise<T> {
     const { timeoutMs } = this.state;
     return new Promise<T>((resolve, reject) => {
-      // After a stall of this process, the timer fires before the answer that is waiting is read.
-      const timer = backgroundTimer(timeoutMs, () =>
-        setImmediate(reject, new Error(`no answer in ${timeoutMs} ms`)),
-      );
+      let timer: NodeJS.Timeout | undefined;
+      const wait = (steps: number): void => {
+        if (steps === 0) reject(new Error(`no answer in ${timeoutMs} ms`));
+        else timer = backgroundTimer(timeoutMs / WAIT_STEPS, () => wait(steps - 1));
+      };
+      wait(WAIT_STEPS);
       answer
         .then((value) => {
           this.answeredAt = now();

@@ -87,12 +87,6 @@ export class SlotPool {
     return this.link.host.stopped ? 0 : this.slots.settings.maxQueue;
   }
 
-  /** An adaptive bulkhead finds its own level on each instance, under the fleet's `max`. */
-  private get limit(): number {
-    const limit = this.slots.settings.maxConcurrent as number | { max: number };
-    return typeof limit === 'number' ? limit : limit.max;
-  }
-
   private giveBack({ lender }: FleetSlot): void {
     if (!lender) {
       this.using--;
@@ -106,7 +100,8 @@ export class SlotPool {
   }
 
   private async exchange(): Promise<number | undefined> {
-    const { link, queue, holder, using, limit } = this;
+    const { link, queue, holder, using } = this;
+    const { limit } = this.slots;
     const subject = named(this.slots.identity);
     const askers = queue.askers();
     const waits = this.maxQueue > 0 || queue.hasNested;

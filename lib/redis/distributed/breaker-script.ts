@@ -8,16 +8,24 @@ const PAGE = 500;
 const KEEP_MS = 3_600_000;
 /** The longest that an instance whose probe failed leaves the next one to the others. */
 const YIELD_MS = 5000;
+/** After a loss of data, how long instances get to reconnect before the first few can outvote them. */
+const ROLL_CALL_MS = 10_000;
 
 /** The circuits, and the feed of their changes. */
 const CIRCUITS = `
 local circuits, changes, expiries, meta = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local head = redis.call('HMGET', meta, 'generation', 'stamp')
-local generation, stamp = tonumber(head[1]), tonumber(head[2]) or 0
-if not generation then
-  generation = now
-  redis.call('HSET', meta, 'generation', now)
+local head = redis.call('HMGET', meta, 'generation', 'stamp', 'lost')
+local generation, stamp, wasLost = tonumber(head[1]), tonumber(head[2]) or 0, head[3]
+-- An instance that has seen more than is here shows that an old snapshot or replica took over.
+if not generation or (request.generation == generation and request.seen > stamp) then
+  generation = math.max(now, (generation or 0) + 1)
+  redis.call('DEL', circuits, changes, expiries)
+  redis.call('HSET', meta, 'generation', generation)
 end
+if not wasLost and request.generation and request.generation ~= generation then
+  wasLost = redis.call('HSET', meta, 'lost', 1)
+end
+local isRollCall = wasLost and math.abs(now - generation) < ${ROLL_CALL_MS}
 
 local function load(id)
   local stored = redis.call('HGET', circuits, id)
@@ -119,7 +127,7 @@ local function hear(report, tallies)
     local counts = circuit.state == 'closed' and (request.seen >= circuit.epoch or circuit.by == me)
     enrol(tallies, rules, counts and circuit.epoch or 1, tally)
     local reason, voters
-    if counts then reason, voters = verdict(tallies, rules, circuit.epoch, tally) end
+    if counts and not isRollCall then reason, voters = verdict(tallies, rules, circuit.epoch, tally) end
     if reason and voters > 1 then
       circuit = open(id, rules, reason, 0, now)
     elseif reason and alone and alone.forMs >= ${LONE_WITNESS_MS} then

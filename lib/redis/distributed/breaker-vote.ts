@@ -17,7 +17,8 @@ local function enrol(tallies, rules, epoch, tally)
   redis.call('PEXPIRE', tallies, math.max(${MEMBER_MS}, rules.windowMs))
 end
 
--- Newest first. A tally from before the last transition says only that its instance is there.
+-- Newest first. A tally from before the last transition says only that its instance is there,
+-- so that those who fail first after a recovery are no majority.
 local function members(tallies, rules, epoch)
   local found, fields = {}, redis.call('HGETALL', tallies)
   for i = 1, #fields, 2 do
@@ -27,29 +28,41 @@ local function members(tallies, rules, epoch)
     elseif at and tonumber(of) == epoch then
       found[#found + 1] = {at = tonumber(at), calls = tonumber(calls), failed = tonumber(failed), slow = tonumber(slow)}
     elseif at then
-      found[#found + 1] = {at = 0, calls = 0, failed = 0, slow = 0}
+      found[#found + 1] = {at = tonumber(at), calls = 0, failed = 0, slow = 0}
     end
   end
   table.sort(found, function(a, b) return a.at > b.at end)
   return found
 end
 
+local function votesFor(tally, field, threshold)
+  return threshold and tally.calls > 0 and tally[field] * 100 >= threshold * tally.calls
+end
+
 local function isCarried(voters, calls, field, threshold)
   local bad, votes = 0, 0
   for _, voter in ipairs(voters) do
     bad = bad + voter[field]
-    if voter.calls > 0 and voter[field] * 100 >= threshold * voter.calls then votes = votes + 1 end
+    if votesFor(voter, field, threshold) then votes = votes + 1 end
   end
   return bad * 100 >= threshold * calls and votes * 2 > #voters
 end
 
-local function verdict(tallies, rules, epoch, tally)
+-- While nobody votes for opening, the tallies are read only to sweep out those of dead instances.
+local function isCountDue(tallies, rules, tally)
+  local counted, voted = string.match(redis.call('HGET', tallies, 'count') or '0 0', '(%d+) (%d+)')
+  if votesFor(tally, 'failed', rules.failureRate) or votesFor(tally, 'slow', rules.slowRate) then voted = now end
   local gap = ${SWEEP_EVERY_MS}
-  if tally.failed + tally.slow > 0 then
+  if now - voted < rules.windowMs then
     gap = redis.call('HLEN', tallies) > ${SMALL_FLEET} and ${COUNT_EVERY_MS} or 0
   end
-  if math.abs(now - (tonumber(redis.call('HGET', tallies, 'counted')) or 0)) < gap then return end
-  redis.call('HSET', tallies, 'counted', now)
+  if math.abs(now - counted) < gap then return false end
+  redis.call('HSET', tallies, 'count', string.format('%.0f %.0f', now, voted))
+  return true
+end
+
+local function verdict(tallies, rules, epoch, tally)
+  if not isCountDue(tallies, rules, tally) then return end
 
   -- Those in the window, and then older ones until there are enough calls and a second opinion.
   local voters, calls = {}, 0
@@ -64,7 +77,7 @@ local function verdict(tallies, rules, epoch, tally)
 end
 
 local function hasOtherMembers(tallies)
-  local mine = redis.call('HEXISTS', tallies, me) + redis.call('HEXISTS', tallies, 'counted')
+  local mine = redis.call('HEXISTS', tallies, me) + redis.call('HEXISTS', tallies, 'count')
   return redis.call('HLEN', tallies) > mine
 end
 `;

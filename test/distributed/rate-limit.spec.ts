@@ -1,0 +1,96 @@
+import { expect, it } from '@jest/globals';
+import { failure, track } from '../support/async.js';
+import { describeRedis } from '../support/redis.js';
+import { SimulatedFleet } from './simulated-fleet.js';
+import { useRedis } from './support.js';
+
+const mostWithin = (starts: number[], ms: number) =>
+  Math.max(...starts.map((from) => starts.filter((at) => at >= from && at < from + ms).length));
+
+describeRedis('a distributed rate limit', () => {
+  const redis = useRedis();
+  const start = (size: number, options = {}, seed = 1) =>
+    SimulatedFleet.start(
+      redis,
+      size,
+      { outboundRateLimit: { limit: 20, interval: '1s', distributed: true, ...options } },
+      seed,
+    );
+
+  it.each([
+    [0, 1],
+    [0, 2],
+    ['1.5s', 3],
+  ])('keeps every interval within the limit, and uses it (maxWait %s)', async (maxWait, seed) => {
+    const fleet = await start(5, { maxWait }, seed);
+    const starts: number[] = [];
+    fleet.load(20, () => starts.push(fleet.time));
+    await fleet.run(10_000);
+    // Redis spaces the turns; the way back to an instance takes up to 5 ms more or less.
+    expect(mostWithin(starts, 994)).toBe(20);
+    expect(starts.length).toBeGreaterThan(190);
+  });
+
+  it('says when the next turn is', async () => {
+    const fleet = await start(2, { limit: 1, interval: '10s' });
+    await fleet.finish(fleet.members[0].outcome());
+    await fleet.run(4000);
+    const error = await fleet.finish(failure(fleet.members[1].call(() => undefined)));
+    expect(error.code).toBe('RATE_LIMITED');
+    expect(Math.abs(error.retryAfterMs - 6000)).toBeLessThan(15);
+    expect(fleet.members[1].count('rate-limited')).toBe(1);
+  });
+
+  it('serves waiters in the order that they asked, across instances', async () => {
+    const fleet = await start(3, { limit: 1, interval: 200, maxWait: '5s' });
+    const order: number[] = [];
+    for (let call = 0; call < 9; call++) {
+      void fleet.members[call % 3].call(() => order.push(call));
+      await fleet.run(10);
+    }
+    await fleet.run(2000);
+    expect(order).toEqual([0, 1, 2, 3, 4, 5, 6, 7, 8]);
+  });
+
+  it.each([1, 100])('takes back the turn of a call cancelled after %i ms', async (ms) => {
+    const fleet = await start(2, { limit: 1, maxWait: '1s' });
+    const [first, second] = fleet.members;
+    await fleet.finish(first.outcome());
+    const caller = new AbortController();
+    const cancelled = first.hold(caller.signal);
+    await fleet.run(ms);
+    caller.abort();
+    await fleet.run(50);
+    expect(await fleet.finish(second.outcome())).toBe('ok');
+    expect(cancelled).toMatchObject({ started: false, result: { state: 'rejected' } });
+  });
+
+  it('books no turn that would come after the deadline', async () => {
+    const fleet = await start(1, { limit: 1, maxWait: '1m' });
+    const [member] = fleet.members;
+    member.resilience.update('dep', { timeout: { total: 500 } });
+    await fleet.finish(member.outcome());
+    const refused = track(member.outcome());
+    await fleet.run(20);
+    expect(refused.value).toBe('RATE_LIMITED');
+    await fleet.run(1000);
+    expect(await fleet.finish(member.outcome())).toBe('ok');
+  });
+
+  it('asks Redis about once a second while the quota is spent', async () => {
+    const fleet = await start(1, { limit: 1, interval: '1m' });
+    const outcomes = fleet.load(100, () => undefined);
+    await fleet.run(5000);
+    expect(outcomes.length).toBeGreaterThan(400);
+    expect(fleet.members[0].wire.commands).toBeLessThan(20);
+  });
+
+  it('follows a limit that is raised by update', async () => {
+    const fleet = await start(1, { limit: 1, interval: '1h' });
+    const [member] = fleet.members;
+    await fleet.finish(member.outcome());
+    member.resilience.update('dep', { outboundRateLimit: { limit: 2 } });
+    expect(await fleet.finish(member.outcome())).toBe('ok');
+    expect(await fleet.finish(member.outcome())).toBe('RATE_LIMITED');
+  });
+});
