@@ -5,7 +5,12 @@ import { now } from '../core/clock.js';
 import { type Identity, named } from '../core/partitions.js';
 import { BreakerOutbox } from './breaker-outbox.js';
 import { rulesOf } from './breaker-rules.js';
-import { type BreakerReport, type Circuit, LONE_WITNESS_MS, type ProbeResult } from './distributed-state.js';
+import {
+  type BreakerReport,
+  type Circuit,
+  LONE_WITNESS_MS,
+  type ProbeResult,
+} from './distributed-state.js';
 import type { FleetLink } from './fleet-link.js';
 
 /** Carries breakers' reports to the fleet. */

@@ -68,7 +68,9 @@ describeRedis('a distributed breaker', () => {
 
   it('adds up slow calls', async () => {
     const fleet = await start(5, { slowCall: { duration: 100 } });
-    const slow = [...fleet.members, ...fleet.members].map((one) => one.call(() => fleet.sleep(150)));
+    const slow = [...fleet.members, ...fleet.members].map((one) =>
+      one.call(() => fleet.sleep(150)),
+    );
     await fleet.finish(Promise.all(slow));
     await fleet.runUntil(fleet.allAre('open'), 1000);
     expect(fleet.members[0].events).toMatchObject([{ reason: 'slow-calls' }]);
@@ -92,7 +94,10 @@ describeRedis('a distributed breaker', () => {
     const fleet = await start(8, { minimumCalls: 40 });
     const outcomes = fleet.load(20, () => (fleet.random() < 0.2 ? outage() : undefined));
     await fleet.run(8000);
-    expect(Object.keys(tally(outcomes.map(({ outcome }) => outcome))).sort()).toEqual(['down', 'ok']);
+    expect(Object.keys(tally(outcomes.map(({ outcome }) => outcome))).sort()).toEqual([
+      'down',
+      'ok',
+    ]);
   });
 
   it('makes no call wait for Redis while it is closed or open', async () => {
@@ -253,16 +258,19 @@ describeRedis('a distributed breaker', () => {
       expect(fleet.states).toEqual(['open', 'closed']);
     });
 
-    it.each(SEEDS)('is not reopened by those who fail first after a reset (seed %i)', async (seed) => {
-      const fleet = await start(9, {}, seed);
-      const openings = breakNetworkOf(fleet, 4);
-      await fleet.run(2000);
-      for (let reset = 0; reset < 3; reset++) {
-        fleet.members[reset].breaker.reset();
-        await fleet.run(1100);
-      }
-      expect(openings()).toBe(0);
-    });
+    it.each(SEEDS)(
+      'is not reopened by those who fail first after a reset (seed %i)',
+      async (seed) => {
+        const fleet = await start(9, {}, seed);
+        const openings = breakNetworkOf(fleet, 4);
+        await fleet.run(2000);
+        for (let reset = 0; reset < 3; reset++) {
+          fleet.members[reset].breaker.reset();
+          await fleet.run(1100);
+        }
+        expect(openings()).toBe(0);
+      },
+    );
 
     it('is not opened by the first to reach a Redis that lost its data', async () => {
       const fleet = await start(4);

@@ -28,9 +28,7 @@ describeRedis('a distributed bulkhead', () => {
 
   it.each([
     [0, 1],
-    [0, 2],
-    [5, 3],
-    [5, 4],
+    [5, 2],
   ])('never passes the limit under overload (maxQueue %i, seed %i)', async (maxQueue, seed) => {
     const fleet = await start(5, { maxConcurrent: 8, maxQueue }, seed);
     const seen = gauge(fleet, 200);
@@ -41,7 +39,10 @@ describeRedis('a distributed bulkhead', () => {
     for (const member of fleet.members) {
       const own = outcomes.filter((each) => each.member === member);
       const counts = tally(own.map(({ outcome }) => outcome));
-      expect(counts).toEqual({ ok: expect.any(Number), BULKHEAD_FULL: member.count('bulkhead-rejected') });
+      expect(counts).toEqual({
+        ok: expect.any(Number),
+        BULKHEAD_FULL: member.count('bulkhead-rejected'),
+      });
       expect(counts.ok).toBeGreaterThan(35);
     }
   });

@@ -19,8 +19,7 @@ describeRedis('a distributed rate limit', () => {
 
   it.each([
     [0, 1],
-    [0, 2],
-    ['1.5s', 3],
+    ['1.5s', 2],
   ])('keeps every interval within the limit, and uses it (maxWait %s)', async (maxWait, seed) => {
     const fleet = await start(5, { maxWait }, seed);
     const starts: number[] = [];

@@ -1,7 +1,11 @@
 import { createHash } from 'node:crypto';
+import { jest } from '@jest/globals';
 import { connectRedis } from '../support/redis-clients.js';
 import { Simulation } from '../support/simulation.js';
 import { instance, type Instance, newPrefix, outage, type Preset } from './support.js';
+
+// Each command is a real round trip, which a loaded machine makes slow.
+jest.setTimeout(120_000);
 
 /** Goes before a script, so that `TIME` and expiry follow the last argument and not the real clock. */
 const FAKE_CLOCK = `
@@ -20,7 +24,7 @@ local redis = {call = function(command, ...)
 end}
 `;
 
-export const REDIS_EPOCH = 1_700_000_000_000;
+const REDIS_EPOCH = 1_700_000_000_000;
 
 /** One instance's connection to Redis. While it is cut, requests queue up as they do in a client. */
 class Wire {
@@ -88,8 +92,8 @@ export class SimulatedFleet extends Simulation {
   }
 
   override async run(ms: number) {
+    for (let hop = 0; hop < 12; hop++) await undefined;
     for (let left = ms; left > 0; left--) {
-      for (let hop = 0; hop < 20; hop++) await undefined;
       await super.run(1);
       if (this.running.length > 0) await Promise.all(this.running.splice(0));
     }

@@ -4,7 +4,6 @@ import type { ResilienceModuleOptions } from 'nestjs-ballast';
 import { type RedisClient, RedisDistributedState } from 'nestjs-ballast/redis';
 import { boot } from '../support/app.js';
 import { deferred, track } from '../support/async.js';
-import { connectRedis } from '../support/redis-clients.js';
 import { type RedisServer, startRedis } from '../support/redis.js';
 
 export type Preset = NonNullable<ResilienceModuleOptions['presets']>[string];
@@ -26,10 +25,10 @@ export async function instance(
   client: RedisClient,
   dep: Preset,
   // Long by default, so that a loaded machine does not pass for an outage.
-  { prefix = 'test:', timeout = '10s' } = {},
+  { prefix = 'test:', timeout = '10s', imports = [] as any[] } = {},
 ) {
   const distributedState = new RedisDistributedState(client, { prefix, timeout });
-  const booted = await boot({}, { distributedState, presets: { dep } });
+  const booted = await boot({ imports }, { distributedState, presets: { dep } });
   const { resilience, events } = booted;
   const call = <T>(work: () => T | Promise<T>, signal?: AbortSignal) =>
     resilience.preset('dep').execute(work, { signal });
@@ -57,15 +56,6 @@ export async function instance(
 }
 
 export type Instance = Awaited<ReturnType<typeof instance>>;
-
-export async function fleetOf(size: number, redis: { url: string }, dep: Preset, timeout?: string) {
-  const prefix = newPrefix();
-  const fleet: Instance[] = [];
-  while (fleet.length < size) {
-    fleet.push(await instance(await connectRedis('ioredis', redis), dep, { prefix, timeout }));
-  }
-  return fleet;
-}
 
 export function tally(outcomes: string[]) {
   const counts: Record<string, number> = {};
