@@ -1,7 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { credentials, loadPackageDefinition, Metadata, status } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, type ExecutionContext, Injectable, UseFilters } from '@nestjs/common';
 import {
   GrpcExceptionFilter,
@@ -16,6 +16,7 @@ import {
   currentCall,
   Degrade,
   Idempotent,
+  MemoryIdempotencyStore,
   OutboundRateLimit,
   Retry,
   Signal,
@@ -96,6 +97,12 @@ class Shop {
   @GrpcMethod()
   charge(_order: Text, _metadata: Metadata, _call: unknown) {
     return this.backend.wait();
+  }
+
+  @Idempotent({ key: ({ text }: Text) => text, wait: 0, onUnknown: 'refuse' })
+  @GrpcMethod()
+  refund({ text }: Text) {
+    return text === 'cut off' ? this.secret.hang() : this.backend.wait();
   }
 
   @Degrade((_error, context: ExecutionContext) => ({
@@ -254,6 +261,30 @@ describe('a gRPC service', () => {
     const { error } = await ask('Charge', 'another order');
     expect(error.code).toBe(status.INVALID_ARGUMENT);
     expect(error.metadata.get('x-error-code')).toEqual(['IDEMPOTENCY_KEY_REUSED']);
+  });
+
+  it('gives each refusal of a key the status that says whether to retry', async () => {
+    const { ask, backend } = await start();
+    const refusal = async (key: string) => {
+      const { error } = await ask('Refund', key);
+      return [error.code, ...error.metadata.get('x-error-code')];
+    };
+    expect(await refusal('')).toEqual([status.INVALID_ARGUMENT, 'IDEMPOTENCY_KEY_REQUIRED']);
+
+    const first = ask('Refund', 'running');
+    await until(() => backend.calls.length === 1);
+    expect(await refusal('running')).toEqual([status.ABORTED, 'IDEMPOTENCY_KEY_IN_USE']);
+    backend.answer.resolve('done');
+    await first;
+
+    await refusal('cut off');
+    expect(await refusal('cut off')).toEqual([
+      status.FAILED_PRECONDITION,
+      'IDEMPOTENCY_OUTCOME_UNKNOWN',
+    ]);
+
+    jest.spyOn(MemoryIdempotencyStore.prototype, 'claim').mockRejectedValueOnce(new Error('down'));
+    expect(await refusal('new')).toEqual([status.UNAVAILABLE, 'IDEMPOTENCY_STORE_UNAVAILABLE']);
   });
 
   it('degrades with the call’s context, and says so from any depth', async () => {

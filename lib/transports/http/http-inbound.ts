@@ -96,7 +96,7 @@ export class HttpInbound implements Inbound {
   }
 
   noteDegraded(label: string): void {
-    this.notes.degraded(label);
+    this.notes.labels.add(label);
   }
 
   noteRetriesSpent(): void {

@@ -97,7 +97,7 @@ export abstract class HttpOutbound implements Outbound {
     if (this.notes.tooLate) return;
     if (head) this.reply.statusCode = head.status;
     const degraded = head?.headers['x-degraded'];
-    if (degraded) this.notes.replayed(String(degraded));
+    if (degraded) this.notes.labels.merge(String(degraded));
     this.setHeaders({ ...head?.headers, 'Idempotent-Replayed': 'true' });
   }
 

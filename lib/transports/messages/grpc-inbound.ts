@@ -2,6 +2,7 @@ import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { now } from '../../core/clock.js';
 import { abortError, ResilienceTimeoutError } from '../../core/errors.js';
 import { isObject } from '../../core/types.js';
+import { DegradedLabels } from '../degraded-labels.js';
 import { MessageInbound } from './message-inbound.js';
 
 interface Metadata {
@@ -18,7 +19,6 @@ export interface GrpcCall {
   off(event: 'cancelled', listener: () => void): unknown;
 }
 
-const MAX_LABELS = 20;
 /** A client cancels at its deadline, which we place later by the time that the request took. */
 const DEADLINE_SLACK_MS = 50;
 
@@ -41,7 +41,7 @@ export function metadataFor(call: GrpcCall, entries: Record<string, string | und
 
 /** One gRPC call, with its client's deadline and cancellation. */
 export class GrpcInbound extends MessageInbound {
-  private readonly labels = new Set<string>();
+  private readonly labels = new DegradedLabels();
   private readonly timeoutMs: number;
   private replied = false;
 
@@ -60,8 +60,7 @@ export class GrpcInbound extends MessageInbound {
   }
 
   override noteDegraded(label: string): void {
-    const safe = label.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent);
-    if (this.labels.size < MAX_LABELS) this.labels.add(safe);
+    this.labels.add(label);
   }
 
   override noteRetriesSpent(): void {
@@ -69,8 +68,8 @@ export class GrpcInbound extends MessageInbound {
   }
 
   override beforeReply(): void {
-    if (!this.replied && this.labels.size > 0) {
-      const degraded = [...this.labels].join(', ');
+    const degraded = this.replied ? undefined : this.labels.header;
+    if (degraded !== undefined) {
       this.call.sendMetadata(metadataFor(this.call, { 'x-degraded': degraded }));
     }
     this.replied = true;
