@@ -1,3 +1,4 @@
+import { keptBytes, takeFiniteBody } from './finite-body.js';
 import { resolveUrl, stripPrivateHeaders } from './origins.js';
 
 export type FetchInput = Parameters<typeof fetch>[0];
@@ -16,16 +17,6 @@ function fieldsOf(init: RequestInit | undefined): RequestInit {
   return fields;
 }
 
-/** A copy that has taken over the body, unless that came from a stream. */
-function takeFiniteBody(request: Request): Request | undefined {
-  try {
-    // The only way to tell: the standard refuses a stream in this mode, before it touches it.
-    return new Request(request, { method: 'POST', mode: 'no-cors', cache: 'default' });
-  } catch {
-    return undefined;
-  }
-}
-
 /** The arguments of one call to fetch, checked as fetch checks them and ready to be sent again. */
 export class OutgoingRequest {
   readonly request: Request;
@@ -41,7 +32,10 @@ export class OutgoingRequest {
   readonly original: Request | undefined;
   /** Fixed once, so that every attempt sends the same bytes and multipart boundary. */
   readonly body: Body | Promise<Body>;
-  readonly isStream: boolean = false;
+  /** Whether the body can be sent only once. It is known when `body` has resolved. */
+  isStream = false;
+  /** Holds a body that is too large to keep, with its length. `body` is then nothing. */
+  oversized: { readonly request: Request; readonly clone: Request } | undefined;
 
   constructor(input: FetchInput, init: RequestInit | undefined, baseUrl: URL | undefined) {
     const { signal, body, ...fields } = fieldsOf(init);
@@ -74,12 +68,22 @@ export class OutgoingRequest {
     }
     const finite = takeFiniteBody(request);
     this.isStream = !finite;
-    this.body = finite?.arrayBuffer() ?? request.body;
+    this.body = finite ? this.keep(finite) : request.body;
     // A call that is turned away never looks at it.
     Promise.resolve(this.body).catch(() => undefined);
   }
 
   get hasIdempotencyKey(): boolean {
     return Boolean(this.request.headers.get('idempotency-key'));
+  }
+
+  private async keep(request: Request): Promise<Body> {
+    const clone = request.clone();
+    const bytes = await keptBytes(clone);
+    if (bytes) return bytes;
+    this.isStream = true;
+    // Some versions of Node cancel a request's body when its clone is collected.
+    this.oversized = { request, clone };
+    return undefined;
   }
 }

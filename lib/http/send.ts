@@ -70,12 +70,13 @@ export async function send(outgoing: OutgoingRequest, sending: Sending): Promise
   let { url, isForeign } = outgoing;
   let { method } = request;
   let body = await outgoing.body;
+  // Only a Request can carry the dispatcher that it was made with, or a stream and its length.
+  const first = outgoing.oversized?.request ?? (original ? request : url.href);
 
   for (let redirects = 0; ; redirects++) {
     const sent = new Headers(headers);
     if (!isForeign) sending.stamp(sent);
-    // Only a Request can carry the dispatcher that it was made with.
-    const response = await sending.fetch(original && redirects === 0 ? request : url.href, {
+    const response = await sending.fetch(redirects === 0 ? first : url.href, {
       ...init,
       method,
       headers: sent,
@@ -93,6 +94,9 @@ export async function send(outgoing: OutgoingRequest, sending: Sending): Promise
 
     response.body?.cancel().catch(ignore);
     if (redirects === MAX_REDIRECTS) throw fetchFailed('redirect count exceeded');
+    if (outgoing.oversized && redirects === 0 && !becomesGet(response.status, method)) {
+      throw fetchFailed('the body is too large to send again after a redirect. Give it as a Blob');
+    }
     if (body && outgoing.isStream && response.status !== 303)
       throw fetchFailed('unexpected redirect');
     if (becomesGet(response.status, method)) {

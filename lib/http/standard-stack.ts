@@ -1,5 +1,7 @@
 import type { Call } from '../core/call.js';
 import { CANCELLABLE, type Policy } from '../core/policy.js';
+import { ignore } from '../core/types.js';
+import { unlessCancelled } from '../core/wait.js';
 import type { Link, LinkDescription } from '../pipeline/pipeline.js';
 import type { Exchange } from './exchange.js';
 import { isIdempotentMethod } from './outgoing-request.js';
@@ -10,25 +12,38 @@ function exchangeOf({ invocation }: Call): Exchange {
   return invocation.target as Exchange;
 }
 
+/** Leaves the stage out for a body that can be sent only once, which may take reading to find. */
+function ifRepeatable(intercept: Policy['intercept']): Policy['intercept'] {
+  return async (call, next) => {
+    const { outgoing } = exchangeOf(call);
+    const { body } = outgoing;
+    // A body that cannot be read fails its attempt.
+    if (body instanceof Promise) await unlessCancelled(call, () => body.catch(ignore));
+    return outgoing.isStream ? next(call) : intercept(call, next);
+  };
+}
+
 /** Each stage as it applies to a request. The others apply as they are. */
 const ADAPTERS: Partial<Record<string, Adapter>> = {
-  retry: (policy, settings) => (call, next) => {
-    const exchange = exchangeOf(call);
-    const { request, isStream, hasIdempotencyKey } = exchange.outgoing;
-    const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
-    if (isStream || !(isSafe || hasIdempotencyKey)) return next(call);
-    if (!isSafe) call.invocation.forbidsRetry = () => exchange.lostKey;
-    return policy.intercept(call, (attempt) => {
-      exchange.round++;
-      return next(attempt);
-    });
-  },
+  retry: (policy, settings) =>
+    ifRepeatable((call, next) => {
+      const exchange = exchangeOf(call);
+      const { request, hasIdempotencyKey } = exchange.outgoing;
+      const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
+      if (!isSafe && !hasIdempotencyKey) return next(call);
+      if (!isSafe) call.invocation.forbidsRetry = () => exchange.lostKey;
+      return policy.intercept(call, (attempt) => {
+        exchange.round++;
+        return next(attempt);
+      });
+    }),
   // A key is not enough here: the server would refuse the duplicate, and that would be the answer.
-  hedge: (policy, settings) => (call, next) => {
-    const { request, isStream } = exchangeOf(call).outgoing;
-    const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
-    return isSafe && !isStream ? policy.intercept(call, next) : next(call);
-  },
+  hedge: (policy, settings) =>
+    ifRepeatable((call, next) => {
+      const { request } = exchangeOf(call).outgoing;
+      const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
+      return isSafe ? policy.intercept(call, next) : next(call);
+    }),
   // A critical breaker has no partitions, and speaks for the base URL's origin alone.
   circuitBreaker: (policy, settings) => (call, next) =>
     settings.critical && exchangeOf(call).outgoing.isForeign

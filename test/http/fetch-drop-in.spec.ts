@@ -53,6 +53,49 @@ describe('bodies', () => {
     });
   });
 
+  describe('at the limit of 16 MiB', () => {
+    const LIMIT = 16 * 2 ** 20;
+    const put = (body) => ({ method: 'PUT', body });
+    const bytes = (size = LIMIT + 1) => Buffer.alloc(size, 'abc');
+    const largeForm = () => {
+      const data = form();
+      data.set('large', new Blob([bytes()]));
+      return data;
+    };
+
+    it.each([
+      ['bytes that just fit', () => bytes(LIMIT)],
+      ['a larger Blob, which needs no copy', () => new Blob([bytes()])],
+    ])('resends %s', async (_name, body) => {
+      const api = await server(status(503), ok);
+      expect((await resilient(api.url, put(body()))).status).toBe(200);
+    });
+
+    it.each([
+      ['bytes', (url) => [url, put(bytes())]],
+      ['a form', (url) => [url, put(largeForm())]],
+      ['a Request', (url) => [new Request(url, put(new Blob([bytes()])))]],
+    ])('sends more once, whole and with its length: %s', async (_name, argsFor) => {
+      const api = await server(
+        (response) => void delay(20).then(() => response.writeHead(503).end()),
+      );
+      const hedged = createFetch({ retry: quick, hedge: { delay: 1 } });
+      const call = hedged(...(argsFor(api.url) as [string]));
+      await collectGarbage();
+      expect([(await call).status, api.requests.length]).toEqual([503, 1]);
+      const { method, headers, body } = api.requests[0]!;
+      expect([method, headers['content-length']]).toEqual(['PUT', String(body.length)]);
+      expect(body.includes(bytes())).toBe(true);
+    });
+
+    it('follows only a redirect that drops the larger body', async () => {
+      const api = await server(redirect(302, '/done'), ok, redirect(307, '/moved'));
+      expect((await resilient(api.url, { method: 'POST', body: bytes() })).status).toBe(200);
+      expect((await failure(resilient(api.url, put(bytes())))).cause.message).toMatch(/too large/);
+      expect(api.requests.map(({ method }) => method)).toEqual(['POST', 'GET', 'PUT']);
+    });
+  });
+
   it('sends the bytes as they were at the call', async () => {
     const api = await server(status(503), ok);
     const body = Buffer.from('before');
