@@ -5,7 +5,7 @@ import { median } from './report.js';
 
 const CONNECTIONS = 32;
 const REQUEST = 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n';
-const MODES = ['bare', 'undecorated', 'decorated'];
+const MODES = ['bare', 'context', 'undecorated', 'decorated'];
 
 /** Raw sockets, since an HTTP client in Node would be slower than the server that it measures. */
 async function requestsPerSecond(port, ms) {
@@ -26,7 +26,7 @@ async function requestsPerSecond(port, ms) {
   return (answered * 1000) / (performance.now() - startedAt);
 }
 
-/** The three servers take short turns, and each turn is compared with the bare one beside it. */
+/** The servers take short turns, and each turn is compared with the bare one beside it. */
 export async function measureRoutes(platform, turns) {
   const servers = MODES.map((mode) =>
     fork(new URL('server.js', import.meta.url), [platform, mode]),
@@ -35,18 +35,19 @@ export async function measureRoutes(platform, turns) {
     const ports = (await Promise.all(servers.map((server) => once(server, 'message')))).flatMap(
       ([port]) => port,
     );
-    for (const port of ports) await requestsPerSecond(port, 2000);
+    for (const port of ports) await requestsPerSecond(port, 4000);
     const rounds = [];
     for (let turn = 0; turn < turns; turn++) {
       const round = [];
-      for (const port of ports) round.push(await requestsPerSecond(port, 400));
+      for (const port of ports) round.push(await requestsPerSecond(port, 250));
       rounds.push(round);
     }
     const share = (index) => median(rounds.map((round) => round[index] / round[0]));
     return {
       bare: median(rounds.map(([bare]) => bare)),
-      undecorated: share(1),
-      decorated: share(2),
+      context: share(1),
+      undecorated: share(2),
+      decorated: share(3),
     };
   } finally {
     for (const server of servers) server.kill();

@@ -53,32 +53,45 @@ function calls() {
 
 async function routes() {
   const rows = [];
-  const share = (value, target) => `${(value * 100).toFixed(0)}% (${verdict(value >= target)})`;
+  const percent = (value) => `${Math.floor(value * 100)}%`;
+  const share = (value, target) => `${percent(value)} (${verdict(value >= target)})`;
   for (const platform of ['express', 'fastify']) {
     process.stderr.write(`Routes on ${platform}…\n`);
-    const { bare, undecorated, decorated } = await measureRoutes(platform, 11);
+    const { bare, context, undecorated, decorated } = await measureRoutes(platform, 21);
     rows.push([
       platform,
       `${Math.round(bare)}/s`,
+      percent(context),
       share(undecorated, 0.93),
       share(decorated, 0.85),
     ]);
   }
   printTable(
-    ['Trivial route', 'Without the module', 'Undecorated (target 93%)', 'Six layers (target 85%)'],
+    [
+      'Trivial route',
+      'Without the module',
+      'Async context alone',
+      'Undecorated (target 93%)',
+      'Six layers (target 85%)',
+    ],
     rows,
   );
 }
 
 function scale() {
-  const rows = ['in flight', 'queued'].map((mode) => {
-    process.stderr.write(`Calls ${mode}…\n`);
+  const stacks = { two: 'bulkhead and timeout', six: 'six layers' };
+  const cases = Object.keys(stacks).flatMap((stack) =>
+    ['In flight', 'Queued'].map((mode) => [mode, stack]),
+  );
+  const rows = cases.map(([mode, stack]) => {
+    const title = `${mode}, ${stacks[stack]}`;
+    process.stderr.write(`${title}…\n`);
     const [few, many] = ['10000', '100000'].map((count) =>
-      runScript('scale.js', [mode, count], ['--expose-gc']),
+      runScript('scale.js', [mode, stack, count], ['--expose-gc']),
     );
     const ratio = many.ns / few.ns;
     return [
-      mode,
+      title,
       micros(few.ns),
       micros(many.ns),
       `${ratio.toFixed(2)} (${verdict(ratio <= 1.5)})`,

@@ -1,19 +1,20 @@
-// Many calls at once, through all six layers. Prints nanoseconds and bytes for each.
+// Many calls at once. Prints nanoseconds and bytes for each.
 import { setImmediate } from 'node:timers/promises';
 import { bootWith, CASES, decorate, decoratorsFor } from './contenders.js';
 import { median } from './report.js';
 
-const [mode, countText] = process.argv.slice(2);
+const [mode, stack, countText] = process.argv.slice(2);
 const count = Number(countText);
 const bulkhead =
-  mode === 'queued' ? { maxConcurrent: 1, maxQueue: count } : { maxConcurrent: count };
+  mode === 'Queued' ? { maxConcurrent: 1, maxQueue: count } : { maxConcurrent: count };
+const layers = stack === 'six' ? CASES.six : ['bulkhead', 'attempt'];
 
 class Service {
   run(gate) {
     return gate;
   }
 }
-decorate(Service, 'run', await decoratorsFor(CASES.six, bulkhead, 100));
+decorate(Service, 'run', await decoratorsFor(layers, bulkhead, 100));
 const service = (await bootWith(Service)).get(Service);
 
 function heapUsed() {

@@ -1,22 +1,26 @@
-// A trivial route: without the module, beside a decorated one, or with all six layers.
+// A trivial route: without the module, in an empty async context, undecorated, or with six layers.
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { Controller, Get, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { CASES, decorate, decoratorsFor } from './contenders.js';
 
 const [platform, mode] = process.argv.slice(2);
+const hasModule = mode === 'undecorated' || mode === 'decorated';
 
 class Routes {
   async trivial() {
     return { ok: true };
   }
+
+  async other() {}
 }
-const ours = mode === 'decorated' ? await decoratorsFor(CASES.six) : [];
-decorate(Routes, 'trivial', [Get(), ...ours]);
+const layersIf = async (wanted) => (wanted ? decoratorsFor(CASES.six) : []);
+decorate(Routes, 'trivial', [Get(), ...(await layersIf(mode === 'decorated'))]);
+decorate(Routes, 'other', [Get('other'), ...(await layersIf(mode === 'undecorated'))]);
 Controller()(Routes);
 
 class App {}
-const imports =
-  mode === 'bare' ? [] : [(await import('nestjs-ballast')).ResilienceModule.forRoot()];
+const imports = hasModule ? [(await import('nestjs-ballast')).ResilienceModule.forRoot()] : [];
 Module({ imports, controllers: [Routes] })(App);
 
 const adapter =
@@ -24,6 +28,12 @@ const adapter =
     ? new (await import('@nestjs/platform-fastify')).FastifyAdapter()
     : new (await import('@nestjs/platform-express')).ExpressAdapter();
 const app = await NestFactory.create(App, adapter, { logger: false });
+if (mode === 'context') {
+  const storage = new AsyncLocalStorage();
+  const enter = (request, _response, next) => storage.run(request, next);
+  if (platform === 'fastify') adapter.getInstance().addHook('onRequest', enter);
+  else app.use(enter);
+}
 await app.listen(0, '127.0.0.1');
 process.on('disconnect', () => process.exit());
 process.send(app.getHttpServer().address().port);
