@@ -1,13 +1,9 @@
 import {
-  type BeforeApplicationShutdown,
   ConfigurableModuleBuilder,
   type DynamicModule,
   Global,
   Inject,
   Module,
-  type NestModule,
-  type OnApplicationShutdown,
-  type OnModuleInit,
 } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Application } from './application/application.js';
@@ -58,10 +54,7 @@ const READY_OPTIONS = Symbol('ready options');
   ],
   exports: [BINDING, RUNTIME, SHUTDOWN, ResilienceService],
 })
-export class ResilienceModule
-  extends ConfigurableModuleClass
-  implements NestModule, OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
-{
+export class ResilienceModule extends ConfigurableModuleClass {
   /** @internal */
   constructor(
     @Inject(BINDING) private readonly application: Application,

@@ -13,11 +13,17 @@ import { sharingEntries, type SharingOptions } from '../core/partitions.js';
 import { isObject } from '../core/types.js';
 
 export interface BulkheadOptions extends SharingOptions {
-  /**
-   * How many calls may run at once. Default: 10. As an object it adapts to the dependency's
-   * capacity, between `min` (1) and `max` (1,000), starting at `initial` (10).
-   */
-  maxConcurrent?: Numeric | { min?: Numeric; max?: Numeric; initial?: Numeric };
+  /** How many calls may run at once. As an object it adapts to the dependency. Default: 10. */
+  maxConcurrent?:
+    | Numeric
+    | {
+        /** The lowest that the limit may fall. Default: 1. */
+        min?: Numeric;
+        /** The highest that the limit may rise. Default: 1,000. */
+        max?: Numeric;
+        /** Where the limit starts. Default: 10. */
+        initial?: Numeric;
+      };
   /** How many calls may wait for a slot. Default: 0. */
   maxQueue?: Numeric;
   /** How long a call may wait for a slot. Default: until its deadline. */

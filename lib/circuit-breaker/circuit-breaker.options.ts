@@ -21,15 +21,26 @@ export interface CircuitBreakerOptions extends SharingOptions {
   minimumCalls?: Numeric;
   /** The calls that it judges: those of a recent time, or the last few. Default: `'30s'`. */
   window?: Duration | { calls: Numeric };
-  /**
-   * How long it stays open. Default: `'30s'`. As an object it grows by `factor` (2) after each
-   * failed probe, from `delay` (`'30s'`) to `maxDelay` (`'10m'`).
-   */
-  openDuration?: Duration | { delay?: Duration; factor?: Numeric; maxDelay?: Duration };
+  /** How long it stays open. As an object it grows after each failed probe. Default: `'30s'`. */
+  openDuration?:
+    | Duration
+    | {
+        /** How long it stays open at first. Default: `'30s'`. */
+        delay?: Duration;
+        /** What each failed probe multiplies that by. Default: 2. */
+        factor?: Numeric;
+        /** The longest that it stays open. Default: `'10m'`. */
+        maxDelay?: Duration;
+      };
   /** How many probes it admits when half-open. All must succeed. Default: 1. */
   halfOpenMaxCalls?: Numeric;
-  /** Also opens when `rateThreshold` (50) percent of calls outlast `duration`. Default: off. */
-  slowCall?: { duration?: Duration; rateThreshold?: Numeric };
+  /** Also opens when too many calls are slow. Default: off. */
+  slowCall?: {
+    /** A call that takes longer is slow. Required, here or in a preset or `defaults`. */
+    duration?: Duration;
+    /** The percentage of slow calls at which it opens. Default: 50. */
+    rateThreshold?: Numeric;
+  };
   /** Which errors are failures. Default: the `transient` ones. */
   recordIf?: (error: UserValue) => boolean;
   /** Whether the health check is `down` while it is open. Default: false. */

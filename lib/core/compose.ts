@@ -8,7 +8,7 @@ import { chain, type Next, type Policy } from './policy.js';
 import { isObject } from './types.js';
 
 export interface ExecuteOptions {
-  /** Cancels the call, wherever it is. */
+  /** Cancels the call, wherever it is. Default: none. */
   signal?: AbortSignal;
 }
 

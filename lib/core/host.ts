@@ -9,9 +9,9 @@ import type { CallOutcome } from './stats.js';
 import { guarded, isObject } from './types.js';
 
 export interface ClassifierOptions {
-  /** Classes of errors that are answers, not outages, such as `CardDeclinedError`. */
+  /** Classes of errors that are answers, not outages, such as `CardDeclinedError`. Default: none. */
   permanentErrors?: readonly ErrorClass[];
-  /** Overrides the built-in classifier, except for `cancelled`. Return `undefined` to leave it. */
+  /** Overrides any kind but `cancelled`, unless it returns `undefined`. Default: none. */
   classify?: (error: unknown) => ErrorKind | undefined;
 }
 

@@ -80,7 +80,13 @@ export function Idempotent(options: string | IdempotentOptions = {}): Resilience
 const presetUseSchema = options({ name: v.optional(name) });
 
 /** Applies a preset. Methods that apply it under one `name` (the preset's) share its state. */
-export function Resilience(preset: string, options: { name?: string } = {}): ResilienceDecorator {
+export function Resilience(
+  preset: string,
+  options: {
+    /** What the preset's state is shared under. Default: the preset's name. */
+    name?: string;
+  } = {},
+): ResilienceDecorator {
   return createDecorator('Resilience', (declared, where) => {
     refuseRepeat(declared.preset, where);
     declared.preset = {

@@ -14,11 +14,17 @@ import { isObject } from '../core/types.js';
 import { type BudgetOptions, budgetSchema } from '../retry/retry-budget.js';
 
 export interface HedgeOptions extends SharingOptions {
-  /**
-   * How long an attempt may take before another joins it. As an object, the default, it follows a
-   * `percentile` (95) of recent latency, from `min` (1 ms) to `max` (none). It starts at `max`.
-   */
-  delay?: Duration | { percentile?: Numeric; min?: Duration; max?: Duration };
+  /** How long an attempt may take before another joins it. Default: the p95 of recent latency. */
+  delay?:
+    | Duration
+    | {
+        /** The percentile of recent latency that the delay follows. Default: 95. */
+        percentile?: Numeric;
+        /** The shortest delay. Default: 1 ms. */
+        min?: Duration;
+        /** The longest delay, and the first. Default: none, and no hedge until latency is known. */
+        max?: Duration;
+      };
   /** How many attempts may join the first. Default: 1. */
   maxHedges?: Numeric;
   /** Caps hedges at a share of the calls. Default: 10% plus 10 a second, over 10 s. */

@@ -1,7 +1,16 @@
 import { HttpStatus } from '@nestjs/common';
 import { messageOf, ResilienceError } from '../core/errors.js';
 
-export const PROBLEMS = {
+export type IdempotencyProblem =
+  | 'KEY_REQUIRED'
+  | 'KEY_INVALID'
+  | 'KEY_IN_USE'
+  | 'OUTCOME_UNKNOWN'
+  | 'KEY_REUSED'
+  | 'RECORD_UNREADABLE'
+  | 'STORE_UNAVAILABLE';
+
+export const PROBLEMS: Record<IdempotencyProblem, [status: HttpStatus, message: string]> = {
   KEY_REQUIRED: [HttpStatus.BAD_REQUEST, 'An idempotency key is required'],
   KEY_INVALID: [
     HttpStatus.BAD_REQUEST,
@@ -15,9 +24,7 @@ export const PROBLEMS = {
     'The request with this key has already run, but its result cannot be replayed',
   ],
   STORE_UNAVAILABLE: [HttpStatus.SERVICE_UNAVAILABLE, 'The request was not run; try again'],
-} as const;
-
-export type IdempotencyProblem = keyof typeof PROBLEMS;
+};
 
 const IN_USE_RETRY_AFTER_MS = 1000;
 

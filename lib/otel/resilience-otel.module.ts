@@ -1,11 +1,4 @@
-import {
-  type DynamicModule,
-  Inject,
-  Module,
-  type OnApplicationBootstrap,
-  type OnApplicationShutdown,
-  Optional,
-} from '@nestjs/common';
+import { type DynamicModule, Inject, Module, Optional } from '@nestjs/common';
 import { type MeterProvider, metrics } from '@opentelemetry/api';
 import * as v from 'valibot';
 import { RUNTIME } from '../application/tokens.js';
@@ -37,7 +30,7 @@ const reporters = new WeakMap<
 
 /** Reports to OpenTelemetry: metrics, and an event on the active span for what a policy does. */
 @Module({})
-export class ResilienceOtelModule implements OnApplicationBootstrap, OnApplicationShutdown {
+export class ResilienceOtelModule {
   /** @internal */
   constructor(
     @Inject(RUNTIME) private readonly runtime: Runtime,

@@ -24,13 +24,13 @@ import {
 } from './stages.js';
 
 export interface ResilienceModuleOptions extends ClassifierOptions {
-  /** Fills in the fields that decorators and presets leave out. It turns no stage on. */
+  /** Fills in what decorators and presets leave out, and turns no stage on. Default: none. */
   defaults?: Stages;
   /** One entry for each dependency, for `@Resilience(name)`. Default: none. */
   presets?: Record<string, Preset>;
   /** Whose request it is, for idempotency keys and stale results. Default: `request.user`'s id. */
   scope?: ScopeFunction;
-  /** The store, and values for every `@Idempotent`. */
+  /** The store, and values for every `@Idempotent`. Default: a store in memory. */
   idempotency?: IdempotencyModuleOptions;
   /** Where policies marked `distributed` meet: `new RedisDistributedState(client)`. Default: none. */
   distributedState?: DistributedState;

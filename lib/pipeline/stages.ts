@@ -30,15 +30,17 @@ type Unnamed<Options> = Omit<Options, 'name'>;
 
 /** Settings for each stage of the pipeline. `true` turns a stage on with its defaults. */
 export interface Stages {
-  /** A bare duration is per attempt. */
+  /** As for `@Timeout`: a bare duration is per attempt. Default: off, except in a fetch client. */
   timeout?: Duration | TimeoutOptions | boolean;
-  /** A bare number is `attempts`. */
+  /** As for `@Retry`: a bare number is `attempts`. Default: off, except in a fetch client. */
   retry?: Numeric | Unnamed<RetryOptions> | boolean;
-  /** A bare duration is `delay`. */
+  /** As for `@Hedge`: a bare duration is `delay`. Default: off. */
   hedge?: Duration | Unnamed<HedgeOptions> | boolean;
+  /** As for `@CircuitBreaker`. Default: off, except in a fetch client. */
   circuitBreaker?: Unnamed<CircuitBreakerOptions> | boolean;
+  /** As for `@OutboundRateLimit`. Default: off. */
   outboundRateLimit?: Unnamed<OutboundRateLimitOptions> | boolean;
-  /** A bare number is `maxConcurrent`. */
+  /** As for `@Bulkhead`: a bare number is `maxConcurrent`. Default: off. */
   bulkhead?: Numeric | Unnamed<BulkheadOptions> | boolean;
 }
 

@@ -6,7 +6,7 @@ import type { UserValue } from '../core/types.js';
 export interface PostgresClient {
   // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- as in pg
   query<Row extends object = UserValue>(
-    query: string | { text: string; name?: string; values?: unknown[] },
+    query: string | { readonly text: string; readonly name?: string; readonly values?: unknown[] },
     values?: unknown[],
   ): Promise<{ rows: Row[]; rowCount: number | null; command: string }>;
 }
