@@ -1,22 +1,27 @@
 import { Module, StandardSchemaValidationPipe } from '@nestjs/common';
 import { APP_PIPE } from '@nestjs/core';
-import { TerminusModule } from '@nestjs/terminus';
 import { ResilienceModule } from 'nestjs-ballast';
-import { ResilienceHealthModule } from 'nestjs-ballast/health';
 import { CheckoutModule } from './checkout/checkout.module.js';
-import { HealthController } from './health.controller.js';
 import { HomeModule } from './home/home.module.js';
+import { OperationsModule } from './operations/operations.module.js';
 import { resilience } from './resilience.config.js';
+import { StorageModule } from './storage/storage.module.js';
+import { StorageService } from './storage/storage.service.js';
 
 @Module({
   imports: [
-    ResilienceModule.forRoot(resilience),
-    ResilienceHealthModule,
-    TerminusModule,
+    ResilienceModule.forRootAsync({
+      imports: [StorageModule],
+      inject: [StorageService],
+      useFactory: (storage: StorageService) => ({
+        ...resilience,
+        idempotency: { store: storage.createIdempotencyStore() },
+      }),
+    }),
+    OperationsModule,
     HomeModule,
     CheckoutModule,
   ],
-  controllers: [HealthController],
   providers: [{ provide: APP_PIPE, useValue: new StandardSchemaValidationPipe() }],
 })
 export class AppModule {}

@@ -6,4 +6,8 @@ import { config } from './config.js';
 const app = await NestFactory.create(AppModule);
 app.enableShutdownHooks();
 await app.listen(config.port, config.host);
-Logger.log(`The shop is open at ${await app.getUrl()}/home`, 'Shop');
+
+const url = await app.getUrl();
+Logger.log(`The shop is open at ${url}/home`, 'Shop');
+Logger.log(`Watch it at ${url}/resilience`, 'Shop');
+if (!config.backendUrls) Logger.log(`Break it at ${url}/switches`, 'Shop');

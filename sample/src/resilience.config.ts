@@ -20,5 +20,6 @@ export const resilience: ResilienceModuleOptions = {
       circuitBreaker: {},
       bulkhead: { maxConcurrent: 20 },
     },
+    orders: { timeout: { attempt: '2s' } },
   },
 };

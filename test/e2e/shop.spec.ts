@@ -239,7 +239,10 @@ describe('the process', () => {
 
   it.each([
     [{ PORT: 'http' }, 'PORT must be a whole number'],
-    [{ NODE_ENV: 'production' }, 'store'],
+    [{ NODE_ENV: 'production' }, 'Set DATABASE_URL or REDIS_URL'],
+    [{ NODE_ENV: 'production', REDIS_URL: 'redis://127.0.0.1:1' }, 'Set CATALOG_URL'],
+    [{ GATEWAY_URL: 'http://127.0.0.1:1' }, 'Set CATALOG_URL'],
+    [{ REDIS_URL: '127.0.0.1:1' }, 'REDIS_URL must begin with redis://'],
   ])('refuses to start with %j', async (env, cause) => {
     const shop = spawnShop(env);
     expect((await shop.closed)[0]).toBe(1);

@@ -1,8 +1,15 @@
 import { Module } from '@nestjs/common';
+import { config } from '../config.js';
 import { FakeBackendsModule } from '../fake-backends/fake-backends.module.js';
+import { BACKEND_URLS } from './backend-urls.js';
 import { BackendClient } from './backend.client.js';
 
-// To use real backends, delete the fake-backends folder and its import here, and add the provider
-// { provide: BACKEND_URLS, useValue: { catalog: 'https://…', … } }.
-@Module({ imports: [FakeBackendsModule], providers: [BackendClient], exports: [BackendClient] })
+const { backendUrls } = config;
+
+@Module({
+  ...(backendUrls
+    ? { providers: [BackendClient, { provide: BACKEND_URLS, useValue: backendUrls }] }
+    : { providers: [BackendClient], imports: [FakeBackendsModule] }),
+  exports: [BackendClient],
+})
 export class BackendsModule {}

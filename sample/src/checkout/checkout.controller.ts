@@ -9,9 +9,15 @@ import {
   Post,
   Res,
 } from '@nestjs/common';
+import {
+  type Order,
+  orderIdSchema,
+  type Payment,
+  type Purchase,
+  purchaseSchema,
+} from '../orders/order.js';
+import { OrdersService } from '../orders/orders.service.js';
 import { CheckoutService } from './checkout.service.js';
-import { type Order, type Payment, type Purchase, purchaseSchema } from './order.js';
-import { OrdersRepository } from './orders.repository.js';
 
 type Receipt = Omit<Purchase, 'card'> & Payment & { message: string };
 
@@ -29,7 +35,7 @@ function receiptFor({ orderId, amount, payment }: Order): Receipt {
 export class CheckoutController {
   constructor(
     private readonly checkout: CheckoutService,
-    private readonly orders: OrdersRepository,
+    private readonly orders: OrdersService,
   ) {}
 
   @Post('checkout')
@@ -45,8 +51,8 @@ export class CheckoutController {
   }
 
   @Get('orders/:orderId')
-  order(@Param('orderId') orderId: string): Receipt {
-    const order = this.orders.find(orderId);
+  async order(@Param('orderId', { schema: orderIdSchema }) orderId: string): Promise<Receipt> {
+    const order = await this.orders.find(orderId);
     if (!order) throw new NotFoundException('There is no such order');
     return receiptFor(order);
   }

@@ -1,13 +1,13 @@
 import { Module } from '@nestjs/common';
 import { BackendsModule } from '../backends/backends.module.js';
+import { OrdersModule } from '../orders/orders.module.js';
 import { CheckoutController } from './checkout.controller.js';
 import { CheckoutService } from './checkout.service.js';
-import { OrdersRepository } from './orders.repository.js';
 import { PaymentsService } from './payments.service.js';
 
 @Module({
-  imports: [BackendsModule],
+  imports: [BackendsModule, OrdersModule],
   controllers: [CheckoutController],
-  providers: [CheckoutService, OrdersRepository, PaymentsService],
+  providers: [CheckoutService, PaymentsService],
 })
 export class CheckoutModule {}

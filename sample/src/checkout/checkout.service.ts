@@ -4,9 +4,9 @@ import {
   type OnApplicationBootstrap,
   type OnModuleDestroy,
 } from '@nestjs/common';
-import { concatMap, exhaustMap, from, interval, type Subscription, takeWhile } from 'rxjs';
-import type { Order, Payment, Purchase } from './order.js';
-import { OrdersRepository } from './orders.repository.js';
+import { exhaustMap, interval, type Subscription } from 'rxjs';
+import type { Order, Payment, Purchase } from '../orders/order.js';
+import { OrdersService } from '../orders/orders.service.js';
 import { PaymentsService } from './payments.service.js';
 
 const SETTLE_EVERY_MS = 1000;
@@ -17,26 +17,24 @@ export class CheckoutService implements OnApplicationBootstrap, OnModuleDestroy 
   private settlement: Subscription | undefined;
 
   constructor(
-    private readonly orders: OrdersRepository,
+    private readonly orders: OrdersService,
     private readonly payments: PaymentsService,
   ) {}
 
   /** The order is recorded first, so that no charge can exist without one. */
-  checkOut(purchase: Purchase): Promise<Order> {
-    return this.pay(this.orders.place(purchase));
+  async checkOut(purchase: Purchase): Promise<Order> {
+    const order = await this.orders.place(purchase);
+    if (order.payment.status !== 'pending') return order;
+    const payment = await this.charge(order);
+    // The customer must hear of a charge even if we cannot record it. Settlement will catch up.
+    await this.orders.record(order.orderId, payment).catch(() => undefined);
+    return { ...order, payment };
   }
 
-  /** Settles pending orders one by one. A round ends at the first that stays pending. */
   onApplicationBootstrap(): void {
+    // A round that cannot reach the orders leaves them to the next; the storage probe logs why.
     this.settlement = interval(SETTLE_EVERY_MS)
-      .pipe(
-        exhaustMap(() =>
-          from(this.orders.listPending()).pipe(
-            concatMap((order) => this.pay(order)),
-            takeWhile(({ payment }) => payment.status !== 'pending'),
-          ),
-        ),
-      )
+      .pipe(exhaustMap(() => this.settle().catch(() => undefined)))
       .subscribe();
   }
 
@@ -44,15 +42,23 @@ export class CheckoutService implements OnApplicationBootstrap, OnModuleDestroy 
     this.settlement?.unsubscribe();
   }
 
-  private async pay(order: Order): Promise<Order> {
-    if (order.payment.status !== 'pending') return order;
-    const payment = await this.payments.charge(order).catch((error: unknown): Payment => {
+  /** Settles pending orders until one stays pending. Every instance may: a charge is idempotent. */
+  private async settle(): Promise<void> {
+    while (!this.settlement?.closed) {
+      const order = await this.orders.nextPending();
+      if (!order) return;
+      const payment = await this.charge(order);
+      await this.orders.record(order.orderId, payment);
+      if (payment.status === 'pending') return;
+    }
+  }
+
+  private charge(order: Order): Promise<Payment> {
+    return this.payments.charge(order).catch((error: unknown): Payment => {
       // No fallback hides a failed store or a refused request. But the order stands and may yet be
       // charged, so the customer must not be told that it failed.
       this.logger.error(`Order ${order.orderId} stays pending: ${String(error)}`);
       return { status: 'pending' };
     });
-    this.orders.record(order, payment);
-    return order;
   }
 }

@@ -1,7 +1,7 @@
 import { HttpStatus, Injectable } from '@nestjs/common';
 import { currentCall, Fallback, Idempotent, Resilience } from 'nestjs-ballast';
 import { BackendClient, BackendError } from '../backends/backend.client.js';
-import type { Payment, Purchase } from './order.js';
+import type { Payment, Purchase } from '../orders/order.js';
 
 const DECLINED: number = HttpStatus.PAYMENT_REQUIRED;
 

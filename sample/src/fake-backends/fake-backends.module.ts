@@ -1,10 +1,9 @@
-import { Logger, Module, type OnModuleInit } from '@nestjs/common';
+import { Module } from '@nestjs/common';
 import { BACKEND_URLS } from '../backends/backend-urls.js';
-import { config } from '../config.js';
 import { FakeBackendsController } from './fake-backends.controller.js';
 import { FakeBackendsService } from './fake-backends.service.js';
 
-/** For the demonstration only. Its routes have no guard: whoever reaches them can break the shop. */
+/** For development and tests. It is left out once the real backends' URLs are set. */
 @Module({
   controllers: [FakeBackendsController],
   providers: [
@@ -17,9 +16,4 @@ import { FakeBackendsService } from './fake-backends.service.js';
   ],
   exports: [BACKEND_URLS],
 })
-export class FakeBackendsModule implements OnModuleInit {
-  onModuleInit(): void {
-    if (['127.0.0.1', '::1', 'localhost'].includes(config.host)) return;
-    Logger.warn(`Anyone who can reach ${config.host} can use the switches at /backends`, 'Shop');
-  }
-}
+export class FakeBackendsModule {}

@@ -5,9 +5,11 @@ const token = (message: string): v.GenericSchema<string> =>
 
 const CENTS = 'must be a whole number of cents, from 1 to 99999999';
 
+export const orderIdSchema = token('must be a string of 1 to 64 letters, digits, - or _');
+
 export const purchaseSchema = v.object(
   {
-    orderId: token('must be a string of 1 to 64 letters, digits, - or _'),
+    orderId: orderIdSchema,
     amount: v.message(
       v.pipe(v.number(), v.integer(), v.minValue(1), v.maxValue(99_999_999)),
       CENTS,
