@@ -53,9 +53,19 @@ export async function openShop(env: Record<string, string> = {}) {
       (await send('/backends')).body.find(({ name }) => name === backend).requests,
     breaker: async (name: string) =>
       (await send('/health')).body.details.resilience.circuitBreakers[name].state,
+    /** It may have to outwait the 30 s lease of an instance that died. */
     settled: async (orderId: string) => {
-      await until(async () => (await order(orderId)).status !== 'pending', 40_000);
+      await until(async () => (await order(orderId)).status !== 'pending', 90_000);
       return order(orderId);
     },
   };
+}
+
+/** A shop that is run only for its fake backends, and the variables that point another at them. */
+export async function openBackends() {
+  const host = await openShop();
+  const backends: { name: string; url: string }[] = (await host.send('/backends')).body;
+  const variable = (name: string) => `${name.replace('-', '_').toUpperCase()}_URL`;
+  const env = Object.fromEntries(backends.map(({ name, url }) => [variable(name), url]));
+  return { env, set: host.set, ledger: host.ledger };
 }
