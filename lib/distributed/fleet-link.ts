@@ -66,7 +66,7 @@ export class FleetLink {
       let timer: NodeJS.Timeout | undefined;
       const wait = (steps: number): void => {
         if (steps === 0) reject(new Error(`no answer in ${timeoutMs} ms`));
-        else timer = backgroundTimer(timeoutMs / WAIT_STEPS, () => wait(steps - 1));
+        else timer = backgroundTimer(timeoutMs / WAIT_STEPS, wait.bind(undefined, steps - 1));
       };
       wait(WAIT_STEPS);
       answer

@@ -52,5 +52,19 @@ describeRedis('distributed policies', () => {
       await until(() => fleet.every(({ breaker }) => breaker.state === 'closed'));
       expect(await fleet[0].outcome()).toBe('ok');
     });
+
+    it('let one probe through, whose success closes all', async () => {
+      const fleet = await mixedFleet({ circuitBreaker: { distributed: true, openDuration: '4s' } });
+      for (let round = 0; round < 3; round++) for (const one of fleet) await one.outcome(outage);
+      await until(() => fleet.every(({ breaker }) => breaker.state === 'half-open'));
+      const calls = fleet.flatMap((one) => Array.from({ length: 5 }, () => one.hold()));
+      await until(() => calls.every(({ started, result }) => started || result.error));
+      expect(tally(calls.map(({ result }) => result.error?.code ?? 'running'))).toEqual({
+        running: 1,
+        CIRCUIT_OPEN: 19,
+      });
+      for (const call of calls) call.finish();
+      await until(() => fleet.every(({ breaker }) => breaker.state === 'closed'));
+    });
   });
 });

@@ -73,7 +73,10 @@ describeRedis('a real Redis', () => {
       await until(() => first.breaker.state === 'open');
     });
 
-    it('with a frozen Cluster node stays degraded until that node is back', async () => {
+    it.each([
+      ['frozen', 'freeze', 'thaw'],
+      ['killed', 'kill', 'restart'],
+    ])('with a %s Cluster node stays degraded until it is back', async (_, harm, heal) => {
       const cluster = await ownRedis(startRedisCluster());
       const one = await join(library, cluster, { bulkhead: EVERYTHING.bulkhead });
       const held = one.hold();
@@ -83,12 +86,15 @@ describeRedis('a real Redis', () => {
       held.finish();
       await until(() => held.result.state === 'resolved');
 
-      node.freeze();
+      await node[harm]();
       expect(await one.outcome()).toBe('ok');
       await delay(2500);
       expect(isShared(one)).toBe(false);
-      node.thaw();
-      await until(() => isShared(one));
+      await node[heal]();
+      await until(() => isShared(one), 30_000);
+      const again = one.hold();
+      await until(() => node.cli('keys', '*:held'));
+      again.finish();
     });
   });
 

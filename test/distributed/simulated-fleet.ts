@@ -8,7 +8,7 @@ import { instance, type Instance, newPrefix, outage, type Preset } from './suppo
 jest.setTimeout(120_000);
 
 /** Goes before a script, so that `TIME` and expiry follow the last argument and not the real clock. */
-const FAKE_CLOCK = `
+export const FAKE_CLOCK = `
 local real, clock, deadlines = redis, tonumber(ARGV[#ARGV]), 'deadlines'
 for _, key in ipairs(KEYS) do
   if (tonumber(real.call('HGET', deadlines, key)) or math.huge) < clock then
@@ -24,7 +24,7 @@ local redis = {call = function(command, ...)
 end}
 `;
 
-const REDIS_EPOCH = 1_700_000_000_000;
+export const REDIS_EPOCH = 1_700_000_000_000;
 
 /** One instance's connection to Redis. While it is cut, requests queue up as they do in a client. */
 class Wire {

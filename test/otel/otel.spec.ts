@@ -23,9 +23,10 @@ import {
   Timeout,
 } from 'nestjs-ballast';
 import { ResilienceOtelModule } from 'nestjs-ballast/otel';
+import { RedisDistributedState } from 'nestjs-ballast/redis';
 import { RUNTIME } from '../../lib/application/tokens.js';
 import { boot } from '../support/app.js';
-import { deferred, failure, never } from '../support/async.js';
+import { deferred, failure, never, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 
 const reset = () => Object.assign(new Error('card 4242'), { code: 'ECONNRESET' });
@@ -116,6 +117,23 @@ describe('metrics', () => {
     expect(await values('resilience_events_total', { type: 'timeout', kind: 'attempt' })).toEqual([
       1,
     ]);
+  });
+
+  it('shows the loss and the return of the distributed state', async () => {
+    let isDown = true;
+    const answer = async () => (isDown ? Promise.reject(reset()) : 'OK');
+    const { values } = await start({
+      distributedState: new RedisDistributedState({ evalsha: answer, eval: answer }),
+      presets: { dep: { bulkhead: { distributed: true } } },
+    });
+    const impairments = async () => (await values('resilience_impairments'))[0];
+    await until(async () => (await impairments()) === 1);
+    isDown = false;
+    await until(async () => (await impairments()) === 0);
+    for (const type of ['distributed-state-lost', 'distributed-state-restored']) {
+      const labels = { type, policy: 'distributedState' };
+      expect(await values('resilience_events_total', labels)).toEqual([1]);
+    }
   });
 
   it('shows bulkhead use as it is now', async () => {
