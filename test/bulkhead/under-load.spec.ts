@@ -4,12 +4,12 @@ import { Simulation, Workers } from '../support/simulation.js';
 
 const adaptive = { maxConcurrent: { min: 1, max: 500 } };
 
-function scene(options: BulkheadOptions, workerCount: number, seed: number) {
+function scene(options: BulkheadOptions, workerCount: number, seed: number, timeout = '1s') {
   const simulation = new Simulation(seed);
   const workers = new Workers(simulation, workerCount, () => 50 + 100 * simulation.random());
   class Client {
     @Bulkhead(options)
-    @Timeout('1s')
+    @Timeout(timeout)
     async call() {
       return workers.call();
     }
@@ -121,6 +121,41 @@ describe('an adaptive bulkhead', () => {
     expect(goodput).toBeGreaterThan(25);
     expect(goodput).toBeLessThan(32);
   });
+});
+
+// The manual states these. The floors keep them from getting worse.
+describe('where an adaptive bulkhead falls short', () => {
+  it.each([
+    [10, 900],
+    [200, 0],
+  ])('from an initial limit of %d, it sheds up to %d calls at first', async (initial, most) => {
+    const maxConcurrent = { ...adaptive.maxConcurrent, initial };
+    const measure = scene({ maxConcurrent }, Infinity, 1).load(1000);
+    expect((await measure(2)).failed).toBeLessThanOrEqual(most);
+    expect((await measure(4)).failed).toBe(0);
+  });
+
+  it.each([
+    { count: 20, quickMs: 20, timeout: '2s', from: 10, to: 40, floor: 0.8 },
+    { count: 100, quickMs: 200, timeout: '20s', from: 30, to: 90, floor: 0.2 },
+  ])(
+    'with a tenth of calls 40 times slower than $quickMs ms, it keeps $floor of capacity',
+    async ({ count, quickMs, timeout, from, to, floor }) => {
+      const capacity = (count * 1000) / (0.9 * quickMs + 0.1 * 40 * quickMs);
+      const share = async (options: BulkheadOptions, seed: number) => {
+        const { simulation, workers, load } = scene(options, count, seed, timeout);
+        workers.serviceMs = () => (simulation.random() < 0.1 ? 40 : 1) * quickMs;
+        const measure = load(2 * capacity);
+        await measure(from);
+        return (await measure(to - from)).goodput / capacity;
+      };
+      for (let seed = 1; seed <= 5; seed++) {
+        expect(await share(adaptive, seed)).toBeGreaterThanOrEqual(floor);
+        expect(await share({ maxConcurrent: count }, seed)).toBeGreaterThanOrEqual(0.9);
+      }
+    },
+    300_000,
+  );
 });
 
 describe('at 5 times overload, with critical calls at half of capacity', () => {
