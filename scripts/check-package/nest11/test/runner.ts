@@ -1,0 +1,1 @@
+export { expect, it, jest as timers } from '@jest/globals';

@@ -1,0 +1,1 @@
+export { expect, it, vi as timers } from 'vitest';
