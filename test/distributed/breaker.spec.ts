@@ -139,16 +139,19 @@ describeRedis('a distributed breaker', () => {
     expect(Math.abs(ms - 2000)).toBeLessThan(30);
   });
 
-  it.each([-3_600_000, 3_600_000])("passes on orders after Redis's clock jumps by %i ms", async (ms) => {
-    const fleet = await start(3);
-    fleet.members[0].breaker.trip();
-    await fleet.runUntil(fleet.allAre('open'));
-    fleet.redisEpoch += ms;
-    await fleet.run(1000);
-    expect(tally(fleet.states)).toEqual({ open: 3 });
-    fleet.members[1].breaker.reset();
-    expect(await fleet.runUntil(fleet.allAre('closed'))).toBeLessThan(1000);
-  });
+  it.each([-3_600_000, 3_600_000])(
+    "passes on orders after Redis's clock jumps by %i ms",
+    async (ms) => {
+      const fleet = await start(3);
+      fleet.members[0].breaker.trip();
+      await fleet.runUntil(fleet.allAre('open'));
+      fleet.redisEpoch += ms;
+      await fleet.run(1000);
+      expect(tally(fleet.states)).toEqual({ open: 3 });
+      fleet.members[1].breaker.reset();
+      expect(await fleet.runUntil(fleet.allAre('closed'))).toBeLessThan(1000);
+    },
+  );
 
   describe('probing', () => {
     it.each(SEEDS)('sends one probe for the fleet in each cooldown (seed %i)', async (seed) => {

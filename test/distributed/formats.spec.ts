@@ -33,7 +33,13 @@ async function writeEverything(redis) {
   const report = (partition: string, news: Partial<BreakerReport>) => {
     const subject = { policy: 'dep', partition };
     const reports = [{ subject, rules, results: [], claims: [], asks: false, ...news }];
-    return state.syncBreakers({ instance: 'A', generation: undefined, cursor: 0, seen: 0, reports });
+    return state.syncBreakers({
+      instance: 'A',
+      generation: undefined,
+      cursor: 0,
+      seen: 0,
+      reports,
+    });
   };
   await report('tripped', { order: 'trip' });
   await report('reset', { order: 'reset' });
@@ -99,7 +105,11 @@ describeRedis('version 1 of the keys', () => {
 
     it('gives breakers their state, cooldown, probe and counts', async () => {
       let partition = 'probed';
-      const circuitBreaker = { distributed: true, openDuration: '2s', partitionBy: () => partition };
+      const circuitBreaker = {
+        distributed: true,
+        openDuration: '2s',
+        partitionBy: () => partition,
+      };
       const { fleet, member } = await joinFixture({ circuitBreaker });
       const stateOf = (name: string) => member.resilience.circuitBreaker('dep', name).state;
       const states = () => ['tripped', 'reset', 'open', 'probed'].map(stateOf);

@@ -132,7 +132,8 @@ export class Referee {
       .filter(({ other }) => !live.some((nested) => isBelow(nested.other, other)))
       .map((peer) => (repeats(peer) ? peer.other.call : peer.other));
     const unlent = [...new Set(working)].filter(
-      (unit) => !('runs' in unit && unit.runs.some((one) => live.some(({ other }) => isBelow(other, one)))),
+      (unit) =>
+        !('runs' in unit && unit.runs.some((one) => live.some(({ other }) => isBelow(other, one)))),
     );
     this.require(unlent.length <= limit, 'limit: concurrent work', run.name);
   }

@@ -14,7 +14,11 @@ it(
         for (const { type } of subject.events) seen.add(type);
         for (const { method, outcome } of calls) seen.add(`${method.form} ${outcome?.is}`);
       }),
-      { ...cases(400), interruptAfterTimeLimit: timeLimitMs - 10_000, markInterruptAsFailure: true },
+      {
+        ...cases(400),
+        interruptAfterTimeLimit: timeLimitMs - 10_000,
+        markInterruptAsFailure: true,
+      },
     );
 
     // Scenarios that reached none of this would pass for nothing.
@@ -23,7 +27,10 @@ it(
       ...['retry', 'retry-withheld', 'retry-exhausted', 'bulkhead-rejected', 'bulkhead-reclaimed'],
       ...['circuit-open', 'circuit-half-open', 'circuit-closed', 'circuit-rejected'],
       ...['idempotent-replay', 'idempotent-recovered', 'observable unsubscribed'],
-      ...['promise', 'observable', 'compose'].flatMap((form) => [`${form} success`, `${form} error`]),
+      ...['promise', 'observable', 'compose'].flatMap((form) => [
+        `${form} success`,
+        `${form} error`,
+      ]),
     ];
     expect(expected.filter((happening) => !seen.has(happening))).toEqual([]);
   },

@@ -73,7 +73,8 @@ function optionsOf(layer: Layer, scenario: Scenario): any {
 
 function decoratorOf(layer: Layer, options, work: Work): MethodDecorator {
   if (layer.kind === 'fallback') return Fallback(() => work.fallBack(layer));
-  if (layer.kind === 'timeout') return Timeout({ ['total' in layer ? 'total' : 'attempt']: options });
+  if (layer.kind === 'timeout')
+    return Timeout({ ['total' in layer ? 'total' : 'attempt']: options });
   const decorators = {
     idempotent: Idempotent,
     retry: Retry,

@@ -169,7 +169,8 @@ export class World implements Work {
         end(/success|hang/.test(behaviour.ends) ? undefined : this.error(behaviour.ends));
       }
     };
-    const work = () => (behaviour.afterMs ? this.clock.after(behaviour.afterMs, proceed) : proceed());
+    const work = () =>
+      behaviour.afterMs ? this.clock.after(behaviour.afterMs, proceed) : proceed();
 
     if (behaviour.signal === 'obeyed') {
       run.signal!.addEventListener('abort', () => end(run.signal!.reason));
