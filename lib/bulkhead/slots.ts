@@ -127,15 +127,14 @@ export class Slots implements State<BulkheadSettings> {
   }
 
   private giveBack({ lender }: Permit): void {
-    if (!lender) {
-      this.active--;
-      this.admitWaiters();
-      return;
+    for (; lender; lender = lender.lender) {
+      lender.lent = false;
+      const borrower = lender.borrowers?.first;
+      borrower?.(this.tryAcquire(lender));
+      if (borrower || !lender.released) return;
     }
-    lender.lent = false;
-    const borrower = lender.borrowers?.first;
-    if (borrower) borrower(this.tryAcquire(lender));
-    else if (lender.released) this.giveBack(lender);
+    this.active--;
+    this.admitWaiters();
   }
 
   private admitWaiters(): void {

@@ -4,6 +4,7 @@ import { scopes } from './context.js';
 import { ResilienceConfigError } from './errors.js';
 import { type Cancellation, Scope } from './scope.js';
 import { Stream } from './stream.js';
+import { isObject } from './types.js';
 
 /**
  * The end of every chain: runs the method in a scope of its own. When that scope is cancelled the
@@ -16,6 +17,13 @@ export function runWork(call: Call, onAnswer?: () => void): Promise<unknown> {
   return new Promise((resolve, reject) => {
     new Run(call, resolve, reject, onAnswer).start();
   });
+}
+
+/** A query builder does its work in `then`, which must run in the call's context too. */
+function begin(call: Call): unknown {
+  const result = call.work(call);
+  const isLazy = !(result instanceof Promise) && isObject(result) && 'then' in result;
+  return isLazy ? Promise.resolve(result) : result;
 }
 
 class Run {
@@ -51,7 +59,7 @@ class Run {
       if (scope) {
         scope.call = call;
         scope.watcher = this;
-        result = scopes.run(scope, call.work, call);
+        result = scopes.run(scope, begin, call);
       } else {
         result = call.work(call);
       }

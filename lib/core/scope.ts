@@ -53,11 +53,17 @@ export class Scope {
 
   cancel(cancellation: Cancellation): void {
     if (this.ended || this.cancellation) return;
-    this.cancellation = cancellation;
-    this.leaveParent();
-    while (this.lastChild) this.lastChild.cancel(cancellation);
-    this.watcher?.onCancel(cancellation);
-    this.controller?.abort(cancellation.reason);
+    // Innermost first, and in a loop: a recursive method can nest deeper than the stack allows.
+    const path = [this.cutOff(cancellation)];
+    for (let scope = path.at(-1); scope; scope = path.at(-1)) {
+      if (scope.lastChild) {
+        path.push(scope.lastChild.cutOff(cancellation));
+      } else {
+        path.pop();
+        scope.watcher?.onCancel(cancellation);
+        scope.controller?.abort(cancellation.reason);
+      }
+    }
   }
 
   /** What is still running below passes to the parent. A cancelled scope stays cancelled. */
@@ -70,6 +76,12 @@ export class Scope {
       child.leaveParent();
       child.attachTo(this.parent);
     }
+  }
+
+  private cutOff(cancellation: Cancellation): Scope {
+    this.cancellation = cancellation;
+    this.leaveParent();
+    return this;
   }
 
   private attachTo(parent: Scope | undefined): void {

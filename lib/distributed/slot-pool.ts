@@ -88,15 +88,14 @@ export class SlotPool {
   }
 
   private giveBack({ lender }: FleetSlot): void {
-    if (!lender) {
-      this.using--;
-      this.loop.hurry();
-      return;
+    for (; lender; lender = lender.lender) {
+      lender.isLent = false;
+      const [borrow] = lender.borrowers;
+      borrow?.();
+      if (borrow || !lender.isReleased) return;
     }
-    lender.isLent = false;
-    const [borrow] = lender.borrowers;
-    if (borrow) borrow();
-    else if (lender.isReleased) this.giveBack(lender);
+    this.using--;
+    this.loop.hurry();
   }
 
   private async exchange(): Promise<number | undefined> {
