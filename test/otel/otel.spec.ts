@@ -120,13 +120,14 @@ describe('metrics', () => {
   });
 
   it('shows the loss and the return of the distributed state', async () => {
-    let isDown = true;
+    let isDown = false;
     const answer = async () => (isDown ? Promise.reject(reset()) : 'OK');
     const { values } = await start({
       distributedState: new RedisDistributedState({ evalsha: answer, eval: answer }),
       presets: { dep: { bulkhead: { distributed: true } } },
     });
     const impairments = async () => (await values('resilience_impairments'))[0];
+    isDown = true;
     await until(async () => (await impairments()) === 1);
     isDown = false;
     await until(async () => (await impairments()) === 0);

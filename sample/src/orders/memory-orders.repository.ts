@@ -1,10 +1,10 @@
 import type { Order, Payment, Purchase } from './order.js';
-import type { OrdersRepository } from './orders.repository.js';
+import { OrdersRepository } from './orders.repository.js';
 
 const MAX_ORDERS = 10_000;
 
 /** A restart loses it. When full it refuses, and never forgets. */
-export class MemoryOrdersRepository implements OrdersRepository {
+export class MemoryOrdersRepository extends OrdersRepository {
   private readonly orders = new Map<string, Order>();
   private readonly pending = new Set<string>();
 

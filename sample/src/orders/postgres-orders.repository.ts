@@ -1,12 +1,14 @@
 import type { OnModuleInit } from '@nestjs/common';
 import type { Pool } from 'pg';
 import type { Order, Payment, Purchase } from './order.js';
-import type { OrdersRepository } from './orders.repository.js';
+import { OrdersRepository } from './orders.repository.js';
 
 const IS_PENDING = `payment->>'status' = 'pending'`;
 
-export class PostgresOrdersRepository implements OrdersRepository, OnModuleInit {
-  constructor(private readonly pool: Pool) {}
+export class PostgresOrdersRepository extends OrdersRepository implements OnModuleInit {
+  constructor(private readonly pool: Pool) {
+    super();
+  }
 
   /** Stands in for your migrations. The lock is for instances that start together. */
   async onModuleInit(): Promise<void> {

@@ -1,6 +1,6 @@
 import type { Redis } from 'ioredis';
 import type { Order, Payment, Purchase } from './order.js';
-import type { OrdersRepository } from './orders.repository.js';
+import { OrdersRepository } from './orders.repository.js';
 
 const PURCHASES = 'shop:purchases';
 const PAYMENTS = 'shop:payments';
@@ -12,8 +12,10 @@ end`;
 const SETTLE = `redis.call('HSETNX', KEYS[1], ARGV[1], ARGV[2])
 redis.call('ZREM', KEYS[2], ARGV[1])`;
 
-export class RedisOrdersRepository implements OrdersRepository {
-  constructor(private readonly redis: Redis) {}
+export class RedisOrdersRepository extends OrdersRepository {
+  constructor(private readonly redis: Redis) {
+    super();
+  }
 
   async find(orderId: string): Promise<Order | undefined> {
     const [purchase, payment] = await Promise.all([
