@@ -1,7 +1,7 @@
 import { isObservable, type Observable } from 'rxjs';
 import type { Call } from './call.js';
 import { scopes } from './context.js';
-import { ResilienceConfigError } from './errors.js';
+import { abortError, ResilienceConfigError } from './errors.js';
 import { type Cancellation, Scope } from './scope.js';
 import { Stream } from './stream.js';
 import { isObject } from './types.js';
@@ -14,6 +14,8 @@ import { isObject } from './types.js';
 export function runWork(call: Call, onAnswer?: () => void): Promise<unknown> {
   const { cancellation } = call;
   if (cancellation) return Promise.reject(call.cancelledError(cancellation));
+  // A hedge may inherit the winner's slot before it hears that it has lost.
+  if (call.invocation.stream?.flowing) return Promise.reject(abortError('Already answered'));
   return new Promise((resolve, reject) => {
     new Run(call, resolve, reject, onAnswer).start();
   });
