@@ -57,6 +57,7 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
     sizeCalculation: () => 1,
     dispose: (state) => state.dispose?.(),
   });
+  private searchesToSkip = 0;
 
   constructor(
     private readonly stateClass: StateClass<Settings, T>,
@@ -113,9 +114,12 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
   }
 
   private dropIdle(): boolean {
+    if (this.searchesToSkip-- > 0) return false;
     for (const key of this.byKey.rkeys()) {
       if (this.byKey.peek(key)?.idle) return this.byKey.delete(key);
     }
+    // While all are busy, a search for each new key would stall the process.
+    this.searchesToSkip = Math.floor(this.byKey.size / 100);
     return false;
   }
 }
