@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { backgroundTimer, now } from '../core/clock.js';
+import { now } from '../core/clock.js';
 import type { Host } from '../core/host.js';
+import { AnswerWatch } from './answer-watch.js';
 import type { DistributedState, Place } from './distributed-state.js';
 import { SyncLoop } from './sync-loop.js';
 
@@ -9,8 +10,6 @@ const POLICY = 'distributedState';
 const PING_EVERY_MS = 1000;
 /** A client queues what it cannot send, so pings that get no answer are few. */
 const UNANSWERED_PING_MS = 5000;
-/** A stall of this process, as at boot, uses up one step of a wait and does not pass for an outage. */
-const WAIT_STEPS = 5;
 
 /** One application's way to the distributed state. While that is down, nobody waits for it. */
 export class FleetLink {
@@ -25,11 +24,14 @@ export class FleetLink {
   /** On a Cluster, only the server that failed can say that it is back. */
   private suspect: Place = { kind: 'breakers' };
   private readonly watch = new SyncLoop(() => this.check());
+  private readonly answers: AnswerWatch;
 
   constructor(
     private readonly state: DistributedState,
     readonly host: Host,
-  ) {}
+  ) {
+    this.answers = new AnswerWatch(state.timeoutMs);
+  }
 
   /** Unique in the fleet. */
   token(): string {
@@ -60,25 +62,10 @@ export class FleetLink {
     this.watch.pause();
   }
 
-  private inTime<T>(answer: Promise<T>): Promise<T> {
-    const { timeoutMs } = this.state;
-    return new Promise<T>((resolve, reject) => {
-      let timer: NodeJS.Timeout | undefined;
-      const wait = (steps: number): void => {
-        if (steps === 0) reject(new Error(`no answer in ${timeoutMs} ms`));
-        else timer = backgroundTimer(timeoutMs / WAIT_STEPS, wait.bind(undefined, steps - 1));
-      };
-      wait(WAIT_STEPS);
-      answer
-        .then((value) => {
-          this.answeredAt = now();
-          resolve(value);
-        })
-        .catch(reject)
-        .finally(() => {
-          clearTimeout(timer);
-        });
-    });
+  private async inTime<T>(answer: Promise<T>): Promise<T> {
+    const value = await this.answers.inTime(answer);
+    this.answeredAt = now();
+    return value;
   }
 
   private async check(): Promise<number | undefined> {

@@ -142,3 +142,50 @@ describeRedis('while Redis does not answer', () => {
     });
   });
 });
+
+describeRedis('while Redis is slow', () => {
+  const redis = useRedis();
+  const QUOTA = { outboundRateLimit: { distributed, limit: 50, interval: '1m' } };
+
+  /** Two instances make 100 calls each at once, and Redis takes 5 ms over each. */
+  async function backlog() {
+    const fleet = await SimulatedFleet.start(redis, 2, QUOTA);
+    for (const member of fleet.members) await fleet.finish(member.outcome());
+    const calls = fleet.members.flatMap((member) => {
+      member.wire.answerGapMs = 5;
+      return Array.from({ length: 100 }, () => member.outcome());
+    });
+    return { fleet, outcomes: Promise.all(calls) };
+  }
+
+  it('a burst that takes longer than the timeout to answer keeps to the limit', async () => {
+    const { fleet, outcomes } = await backlog();
+    const startedAt = fleet.time;
+    expect(tally(await fleet.finish(outcomes))).toEqual({ ok: 48, RATE_LIMITED: 152 });
+    expect(fleet.time - startedAt).toBeGreaterThan(450);
+    const types = fleet.members.flatMap(({ events }) => events.map(({ type }) => type));
+    expect(types).not.toContain('distributed-state-lost');
+  });
+
+  it('a burst goes on one timeout after its last answer', async () => {
+    const { fleet, outcomes } = await backlog();
+    await fleet.run(300);
+    for (const { wire } of fleet.members) wire.isDeaf = true;
+    const silentAt = fleet.time;
+    await fleet.finish(outcomes);
+    expect(fleet.time - silentAt).toBeGreaterThan(240);
+    expect(fleet.time - silentAt).toBeLessThan(260);
+  });
+
+  it('steady answers do not hide a delay that creeps past the timeout', async () => {
+    const fleet = await SimulatedFleet.start(redis, 1, {
+      outboundRateLimit: EVERYTHING.outboundRateLimit,
+    });
+    const startedAt = fleet.time;
+    fleet.latencyMs = () => 1 + Math.floor((fleet.time - startedAt) / 10);
+    const outcomes = fleet.load(100, () => undefined);
+    await fleet.run(3000);
+    expect(fleet.members[0].events.map(({ type }) => type)).toEqual(['distributed-state-lost']);
+    expect(Math.max(...outcomes.map(({ tookMs }) => tookMs))).toBeLessThan(325);
+  });
+});

@@ -32,6 +32,10 @@ class Wire {
   isCut = false;
   lastArrival = 0;
   lastAnswer = 0;
+  /** The least time between two answers. */
+  answerGapMs = 0;
+  /** Answers that are on their way are lost too. */
+  isDeaf = false;
   readonly held: (() => void)[] = [];
 
   cut() {
@@ -158,10 +162,10 @@ export class SimulatedFleet extends Simulation {
     wire.commands++;
     return new Promise((resolve, reject) => {
       const execute = () => {
-        const answerAt = (wire.lastAnswer = this.inOrderAfter(wire.lastAnswer));
+        const answerAt = (wire.lastAnswer = this.inOrderAfter(wire.lastAnswer + wire.answerGapMs));
         const clock = this.redisEpoch + Math.floor(this.time);
         const reply = this.redis.eval(FAKE_CLOCK + source, ...rest, clock);
-        const deliver = () => void reply.then(resolve, reject);
+        const deliver = () => void (wire.isDeaf || reply.then(resolve, reject));
         this.running.push(reply.catch(() => undefined));
         this.after(answerAt - this.time, deliver);
       };

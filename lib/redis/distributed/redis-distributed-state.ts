@@ -21,7 +21,7 @@ import { PING, RETURN_TURN, SYNC_SLOTS, TAKE_TURN } from './limit-scripts.js';
 export interface RedisDistributedStateOptions {
   /** Goes before each key. Instances with one prefix are a fleet. Default: `'ballast:fleet:'`. */
   prefix?: string;
-  /** How long Redis may take before calls go on under local limits. Default: `'250ms'`. */
+  /** How long Redis may be silent before calls go on under local limits. Default: `'250ms'`. */
   timeout?: Duration;
 }
 
