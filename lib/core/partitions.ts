@@ -48,6 +48,9 @@ export function named({ policy, partition }: Identity): { policy: string; partit
   return partition === undefined ? { policy } : { policy, partition };
 }
 
+/** On average. While nearly all are busy, a whole search for each new key would stall the process. */
+const LOOKS_PER_KEY = 100;
+
 /** The state behind one name: a single instance, or one for each partition. */
 export class Partitions<Settings extends SharingSettings, T extends State<Settings>> {
   readonly whole: T | undefined;
@@ -57,7 +60,8 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
     sizeCalculation: () => 1,
     dispose: (state) => state.dispose?.(),
   });
-  private searchesToSkip = 0;
+  /** Busy partitions that were looked at, less `LOOKS_PER_KEY` for each new key since. */
+  private looksOwed = 0;
 
   constructor(
     private readonly stateClass: StateClass<Settings, T>,
@@ -114,12 +118,15 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
   }
 
   private dropIdle(): boolean {
-    if (this.searchesToSkip-- > 0) return false;
-    for (const key of this.byKey.rkeys()) {
-      if (this.byKey.peek(key)?.idle) return this.byKey.delete(key);
+    const { byKey } = this;
+    this.looksOwed = Math.max(0, this.looksOwed - LOOKS_PER_KEY);
+    if (this.looksOwed > byKey.size) return false;
+    for (let left = byKey.size; left > 0; left--) {
+      const [oldest = ''] = byKey.rkeys();
+      // `get` sends a busy one to the back, so that the next search does not pass it again.
+      if (byKey.get(oldest)?.idle) return byKey.delete(oldest);
+      this.looksOwed++;
     }
-    // While all are busy, a search for each new key would stall the process.
-    this.searchesToSkip = Math.floor(this.byKey.size / 100);
     return false;
   }
 }
