@@ -69,7 +69,9 @@ export class AdaptiveLimit {
     const { round } = this;
     if (!round) return;
     round.add(latencyMs, timedOut, running, time);
-    if (!round.reachedLimit && this.isAtEase && this.estimate < round.peak * HEADROOM) {
+    // Demand also rises when a queue forms there, and the limit must not chase that.
+    const isQuick = latencyMs <= (this.baseline?.mean ?? Infinity) * CALM;
+    if (isQuick && this.isAtEase && !round.reachedLimit && this.estimate < round.peak * HEADROOM) {
       this.moveTo(this.estimate + 1);
     }
     const elapsedMs = time - round.startedAt;
@@ -135,10 +137,11 @@ export class AdaptiveLimit {
     this.step = mean - error < baseline.mean * CALM ? Math.min(1, this.step * 1.6) : SMALLEST_STEP;
     if (this.estimate < round.peak * HEADROOM) {
       // Growth that the latency does not show yet is not built upon.
-      const inUse = round.reachedLimit ? perMs * mean * MARGIN + 1 : Infinity;
-      this.moveTo(
-        Math.max(this.estimate + SMALLEST_STEP, Math.min(this.estimate, inUse) * (1 + this.step)),
-      );
+      const inUse = Math.min(this.estimate, perMs * mean * MARGIN + 1);
+      const grown = round.reachedLimit
+        ? inUse * (1 + this.step)
+        : this.estimate * (1 + SMALLEST_STEP);
+      this.moveTo(Math.max(this.estimate + SMALLEST_STEP, grown));
     }
   }
 

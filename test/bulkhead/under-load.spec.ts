@@ -22,15 +22,13 @@ function scene(options: BulkheadOptions, workerCount: number, seed: number, time
   const client = new Client();
 
   /** Starts a stream of calls, and gives a function that counts their outcomes for some seconds. */
-  const load = (perSecond: number, method: 'call' | 'critical' = 'call') => {
+  const load = (perSecond: number | (() => number), method: 'call' | 'critical' = 'call') => {
     let tally = { ok: 0, failed: 0 };
-    simulation.poisson(
-      () => perSecond,
-      () =>
-        client[method]().then(
-          () => tally.ok++,
-          () => tally.failed++,
-        ),
+    simulation.poisson(typeof perSecond === 'number' ? () => perSecond : perSecond, () =>
+      client[method]().then(
+        () => tally.ok++,
+        () => tally.failed++,
+      ),
     );
     return async (seconds: number) => {
       tally = { ok: 0, failed: 0 };
@@ -55,6 +53,19 @@ describe('an adaptive bulkhead', () => {
       const capacity = workers * 10;
       const measure = scene(adaptive, workers, overload).load(capacity * overload);
       await measure(8);
+      expect((await measure(10)).goodput).toBeGreaterThanOrEqual(0.9 * capacity);
+    },
+    120_000,
+  );
+
+  it.each([2, 5, 10])(
+    'keeps goodput at 90%% from the moment that a calm load becomes %d times the capacity',
+    async (overload) => {
+      const { simulation, workers, load } = scene(adaptive, 30, overload);
+      workers.serviceMs = () => 100 + 200 * simulation.random();
+      const capacity = 150;
+      const measure = load(() => capacity * (simulation.time < 20_000 ? 0.7 : overload));
+      await measure(20);
       expect((await measure(10)).goodput).toBeGreaterThanOrEqual(0.9 * capacity);
     },
     120_000,
@@ -111,7 +122,7 @@ describe('an adaptive bulkhead', () => {
     const measure = load(100);
     await measure(10);
     workers.serviceMs = () => 500;
-    await measure(15);
+    expect((await measure(15)).failed).toBeLessThan(400);
     expect(await measure(10)).toMatchObject({ failed: 0 });
   });
 
