@@ -18,7 +18,11 @@ async function overload(scale) {
     ...[2, 5, 10].map((load) => ({ label: `${load}× overload`, load, limits: ADAPTIVE })),
     { label: `2× overload, fixed at ${BOUNDS.max}`, load: 2, limits: limitsWith(BOUNDS.max) },
   ].map((scene) => ({ ...scene, backend: backendOf(slots), rate: scene.load * capacityOf(slots) }));
-  const results = await play(scenes, [{ seconds: 10 }, { seconds: 15 }], scale);
+  const results = [];
+  // In turn, as together they would overload the machine and not only the dependency.
+  for (const scene of scenes) {
+    results.push(...(await play([scene], [{ seconds: 10 }, { seconds: 15 }], scale)));
+  }
   return results.map(([, steady], index) => {
     const answered = steady.requests.filter(({ good }) => good);
     const median = milliseconds(percentile(answered, 50) ?? Infinity);
@@ -79,7 +83,8 @@ async function priority(scale) {
 
 export async function bulkhead(scale) {
   const overloaded = await overload(scale);
-  const [changing, untroubled] = await Promise.all([changingCapacity(scale), healthy(scale)]);
+  const changing = await changingCapacity(scale);
+  const untroubled = await healthy(scale);
   return [
     [['Load', 'Goodput', 'Limit at the end', 'Median latency'], ...overloaded],
     [['Capacity', 'Goodput', 'Limit at the end'], ...changing],
