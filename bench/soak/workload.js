@@ -31,7 +31,7 @@ export function workload(partitions, random) {
   }
 
   class Service {
-    read(tenant, _signal) {
+    read(tenant) {
       return dependency(tenant);
     }
 

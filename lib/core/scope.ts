@@ -78,7 +78,7 @@ export class Scope {
     }
   }
 
-  private cutOff(cancellation: Cancellation): Scope {
+  private cutOff(cancellation: Cancellation): this {
     this.cancellation = cancellation;
     this.leaveParent();
     return this;
