@@ -54,7 +54,7 @@ export class Scope {
   cancel(cancellation: Cancellation): void {
     if (this.ended || this.cancellation) return;
     // Innermost first, and in a loop: a recursive method can nest deeper than the stack allows.
-    const path = [this.cutOff(cancellation)];
+    const path: Scope[] = [this.cutOff(cancellation)];
     for (let scope = path.at(-1); scope; scope = path.at(-1)) {
       if (scope.lastChild) {
         path.push(scope.lastChild.cutOff(cancellation));

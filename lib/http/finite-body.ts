@@ -14,7 +14,7 @@ export function takeFiniteBody(request: Request): Request | undefined {
 }
 
 /** The body's bytes. If they are too many it gives nothing, and the request still has them all. */
-export async function keptBytes(clone: Request): Promise<Buffer | undefined> {
+export async function keptBytes(clone: Request): Promise<Buffer<ArrayBuffer> | undefined> {
   const reader = (clone.body as ReadableStream<Uint8Array>).getReader();
   const chunks: Uint8Array[] = [];
   let size = 0;
