@@ -70,7 +70,7 @@ export class AdaptiveLimit {
     if (!round) return;
     round.add(latencyMs, timedOut, running, time);
     // Demand also rises when a queue forms there, and the limit must not chase that.
-    const isQuick = latencyMs <= (this.baseline?.mean ?? Infinity) * CALM;
+    const isQuick = !timedOut && latencyMs <= (this.baseline?.mean ?? Infinity) * CALM;
     if (isQuick && this.isAtEase && !round.reachedLimit && this.estimate < round.peak * HEADROOM) {
       this.moveTo(this.estimate + 1);
     }

@@ -1,5 +1,6 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { CircuitBreaker, currentCall, Timeout } from 'nestjs-ballast';
+import { protect, up } from '../circuit-breaker/support.js';
 import { advance, delay, never, seededRandom, track } from '../support/async.js';
 
 class Service {
@@ -68,5 +69,30 @@ describe('a learnt timeout', () => {
     const { service, taking, random } = setUp();
     await drive(service, 120, () => (random() < 0.1 ? never() : taking(200)()));
     expect(service.limitMs).toBe(5000);
+  });
+});
+
+describe('once a short timeout has been learnt', () => {
+  async function learnt() {
+    const app = await protect({ timeout: { attempt: { min: 50, max: '5s' } } });
+    await app.send(up, 1000);
+    const limitMs = async () => (await app.send(() => currentCall().remainingMs)).value;
+    return { ...app, limitMs };
+  }
+
+  it('the third timeout in a row sends it back to max', async () => {
+    const { start, limitMs } = await learnt();
+    const limitAfter = async (timeouts: number) => {
+      for (let call = 0; call < timeouts; call++) start(never);
+      await advance(50);
+      return limitMs();
+    };
+    expect([await limitAfter(2), await limitAfter(3)]).toEqual([50, 5000]);
+  });
+
+  it('new bounds apply to the next call', async () => {
+    const { resilience, limitMs } = await learnt();
+    resilience.update('dep', { timeout: { attempt: { min: 80, max: '5s' } } });
+    expect(await limitMs()).toBe(80);
   });
 });

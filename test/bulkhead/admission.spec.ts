@@ -1,0 +1,105 @@
+import { describe, expect, it, jest } from '@jest/globals';
+import { NotFoundException } from '@nestjs/common';
+import { Bulkhead, type BulkheadOptions, Priority } from 'nestjs-ballast';
+import { after, down, protect, up } from '../circuit-breaker/support.js';
+import { bootService } from '../support/app.js';
+import { advance, never, track } from '../support/async.js';
+
+async function prioritised(options: BulkheadOptions) {
+  class Service {
+    @Bulkhead(options)
+    async normal(work: () => unknown = never) {
+      return work();
+    }
+
+    @Priority('critical')
+    async critical(work?: () => unknown) {
+      return this.normal(work);
+    }
+  }
+  const { service, resilience } = await bootService(Service);
+  jest.useFakeTimers();
+  const start = (level: 'normal' | 'critical', work?) => track(service[level](work));
+  return { start, isSaturated: () => resilience.snapshot().bulkheads[0].saturated };
+}
+
+describe('a full bulkhead with no queue', () => {
+  it('lets ten critical calls wait, for a second', async () => {
+    const { start } = await prioritised({ maxConcurrent: 1 });
+    start('normal');
+    const calls = Array.from({ length: 11 }, () => start('critical'));
+    const waiting = () => calls.filter(({ state }) => state === 'pending').length;
+    await advance(999);
+    expect(waiting()).toBe(10);
+    await advance(1);
+    expect(waiting()).toBe(0);
+  });
+
+  it('lets none wait if it has only ever seen critical calls', async () => {
+    const { start } = await prioritised({ maxConcurrent: 1 });
+    start('critical');
+    const second = start('critical');
+    await advance();
+    expect(second.error.code).toBe('BULKHEAD_FULL');
+  });
+});
+
+describe('a bulkhead with a queue', () => {
+  it('sheds a normal waiter for a critical call, and not for another normal one', async () => {
+    const { start } = await prioritised({ maxConcurrent: 1, maxQueue: 1 });
+    const [, waiter, late] = [start('normal'), start('normal'), start('normal')];
+    await advance(5000);
+    expect([waiter.state, late.state]).toEqual(['pending', 'rejected']);
+    const critical = start('critical');
+    await advance(5000);
+    expect([waiter.state, critical.state]).toEqual(['rejected', 'pending']);
+  });
+
+  it.each([0, 1])('of %d is saturated only when it and the slots are full', async (maxQueue) => {
+    const { start, isSaturated } = await prioritised({ maxConcurrent: 2, maxQueue });
+    const seen = Array.from({ length: 2 + maxQueue }, () => (start('normal'), isSaturated()));
+    expect(seen).toEqual([...Array(1 + maxQueue).fill(false), true]);
+  });
+});
+
+describe('an adaptive limit', () => {
+  const failing = (error: unknown) => after(100, () => Promise.reject(error));
+  const timedOut = Object.assign(new Error('slow'), { code: 'ETIMEDOUT' });
+
+  async function limitAfter(work: () => unknown) {
+    const { start, resilience } = await protect({
+      timeout: 200,
+      bulkhead: { maxConcurrent: { min: 1, max: 100, initial: 20 }, reclaimAfter: 1 },
+    });
+    for (let call = 0; call < 200; call++) {
+      start(work);
+      await advance(5);
+    }
+    return resilience.snapshot().bulkheads[0].limit;
+  }
+
+  it('rises while answers come in good time', async () => {
+    expect(await limitAfter(after(100, up))).toBeGreaterThan(20);
+  });
+
+  it.each([
+    ['our timeouts', never],
+    ["a client's own timeouts", failing(timedOut)],
+  ])('falls with %s', async (_, work) => {
+    expect(await limitAfter(work)).toBeLessThan(20);
+  });
+
+  it.each([
+    ['failures', after(100, down)],
+    ['permanent errors', failing(new NotFoundException())],
+  ])('learns nothing from %s', async (_, work) => {
+    expect(await limitAfter(work)).toBe(20);
+  });
+
+  it('moves into the bounds of an update at once', async () => {
+    const { send, resilience } = await protect({ bulkhead: { maxConcurrent: { max: 100 } } });
+    await send(up);
+    resilience.update('dep', { bulkhead: { maxConcurrent: { min: 1, max: 3 } } });
+    expect(resilience.snapshot().bulkheads[0].limit).toBe(3);
+  });
+});
