@@ -6,7 +6,15 @@ export {
 } from './resilience.service.js';
 export type { ResilienceModuleOptions } from './pipeline/module-options.js';
 export type { Preset, Stages } from './pipeline/stages.js';
-export type { ResilienceSnapshot } from './pipeline/snapshot.js';
+// A user's declaration files must be able to name the parts of a snapshot or an event.
+export type { LinkDescription } from './pipeline/pipeline.js';
+export type {
+  BulkheadSnapshot,
+  CircuitBreakerSnapshot,
+  MethodSnapshot,
+  ResilienceSnapshot,
+} from './pipeline/snapshot.js';
+export type { CallOutcome } from './core/stats.js';
 
 export type { ResilienceDecorator } from './decorators/create-decorator.js';
 export { Degrade, Fallback } from './decorators/fallback.decorators.js';
@@ -29,7 +37,7 @@ export { compose, type Executor } from './core/compose.js';
 export { type CurrentCall, currentCall, detach } from './core/context.js';
 export type { ErrorKind } from './core/error-shapes.js';
 export { permanent, ResilienceError, ResilienceTimeoutError } from './core/errors.js';
-export type { ResilienceEvent } from './core/events.js';
+export type { ResilienceEvent, WithheldReason } from './core/events.js';
 export type { Duration } from './core/options.js';
 export type { Next, Policy } from './core/policy.js';
 export {

@@ -4,22 +4,34 @@ import {
   Global,
   Inject,
   Module,
+  type Type,
 } from '@nestjs/common';
 import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Application } from './application/application.js';
 import { SHUTDOWN, Shutdown } from './application/shutdown.js';
 import { ShutdownModule } from './application/shutdown.module.js';
 import { RUNTIME } from './application/tokens.js';
+import { processWide } from './core/process-wide.js';
 import { BINDING } from './pipeline/binding.js';
 import type { ResilienceModuleOptions } from './pipeline/module-options.js';
 import type { Runtime } from './pipeline/runtime.js';
 import { ResilienceService } from './resilience.service.js';
 import { installHttp } from './transports/http/install-http.js';
 
+const serviceClasses = processWide('services', () => new Set<Type>()).add(ResilienceService);
+
+/** Lets code on the package's other build inject the service by its own class. */
+function withServiceAliases(module: DynamicModule): DynamicModule {
+  const others = [...serviceClasses].filter((type) => type !== ResilienceService);
+  const aliases = others.map((provide) => ({ provide, useExisting: ResilienceService }));
+  return { ...module, providers: [...(module.providers ?? []), ...aliases], exports: others };
+}
+
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   new ConfigurableModuleBuilder<ResilienceModuleOptions>()
     .setClassMethodName('forRoot')
     .setFactoryMethodName('createResilienceOptions')
+    .setExtras<unknown>(undefined, withServiceAliases)
     .build();
 
 /** Options that are at hand from the start, and so apply even to calls made by other factories. */

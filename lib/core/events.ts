@@ -1,9 +1,10 @@
-interface Named {
+// No interface, as a user's declaration files could not write one out.
+type Named = Readonly<{
   /** The name of the policy: the one it was given, its preset's, or `Class.method`. */
-  readonly policy: string;
+  policy: string;
   /** The partition, for a policy with `partitionBy`. */
-  readonly partition?: string;
-}
+  partition?: string;
+}>;
 
 /** Why a retry that was due did not happen. */
 export type WithheldReason = 'budget' | 'retried-below' | 'server-said-no';

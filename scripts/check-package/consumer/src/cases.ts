@@ -1,7 +1,5 @@
 import assert from 'node:assert/strict';
 import type { AddressInfo, Server } from 'node:net';
-import { GraphQLModule } from '@nestjs/graphql';
-import { MercuriusDriver } from '@nestjs/mercurius';
 import { ClientTCP, Transport } from '@nestjs/microservices';
 import { BulkheadFullError, MemoryIdempotencyStore, ResilienceService } from 'nestjs-ballast';
 import { idempotencyStoreContract, resilienceTestKit } from 'nestjs-ballast/testing';
@@ -23,7 +21,7 @@ function routeCase(name: string, use: (shop: Shop) => Promise<void>): void {
   }
 }
 
-function post(body: object, headers: Record<string, string> = {}): RequestInit {
+export function post(body: object, headers: Record<string, string> = {}): RequestInit {
   return {
     method: 'POST',
     headers: { 'Content-Type': 'application/json', ...headers },
@@ -31,12 +29,17 @@ function post(body: object, headers: Record<string, string> = {}): RequestInit {
   };
 }
 
-async function assertAnswer(response: Response, status: number, body: RegExp): Promise<void> {
+export async function assertAnswer(
+  response: Response,
+  status: number,
+  body: RegExp,
+): Promise<void> {
   assert.match(await response.text(), body);
   assert.equal(response.status, status);
 }
 
-const tripRates = ({ app }: Shop) => app.get(ResilienceService).circuitBreaker('rates').trip();
+export const tripRates = ({ app }: Shop) =>
+  app.get(ResilienceService).circuitBreaker('rates').trip();
 
 shopCase('a timeout aborts the signal', async ({ app }) => {
   const prices = app.get(PricesService);
@@ -140,20 +143,6 @@ shopCase('a TCP client gets the code of our error', async (shop) => {
     client.close();
   }
 });
-
-shopCase(
-  'a GraphQL client gets the code of our error',
-  async (shop) => {
-    const query = () => shop.request('/graphql', post({ query: '{ rate }' }));
-    await assertAnswer(await query(), 200, /"rate":1/);
-    tripRates(shop);
-    assert.match(await (await query()).text(), /"extensions":{.*"code":"CIRCUIT_OPEN"/);
-  },
-  {
-    platform: 'Fastify',
-    imports: [GraphQLModule.forRoot({ driver: MercuriusDriver, autoSchemaFile: true })],
-  },
-);
 
 cases.push({
   name: 'the memory store keeps the contract',
