@@ -2,7 +2,17 @@ import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { MAX_TIMER_MS } from '../../lib/core/clock.js';
 import { LatencyHistogram } from '../../lib/core/latency-histogram.js';
-import { duration, parse } from '../../lib/core/options.js';
+import { percentile } from '../../lib/core/learnt-duration.js';
+import {
+  callback,
+  duration,
+  flag,
+  name,
+  oneOf,
+  parse,
+  percent,
+  wholeNumber,
+} from '../../lib/core/options.js';
 
 const read = (input: unknown) => parse(duration, input, 'here');
 const seeded = { seed: 7, numRuns: 500 };
@@ -111,4 +121,35 @@ describe('the latency histogram', () => {
     ].forEach(([ms, time]) => histogram.record(ms, time));
     expect(histogram.percentile(100)).toBeLessThan(6);
   });
+});
+
+describe('an option', () => {
+  const schemas = {
+    count: wholeNumber(1, 100),
+    choice: oneOf('full', 'none'),
+    callback: callback(),
+    ...{ duration, flag, name, percent, percentile },
+  };
+  const as = (kind: string, input: unknown) => parse(schemas[kind], input, 'here');
+
+  it.each<[string, unknown, unknown]>([
+    ['count', ' 100 ', 100],
+    ['percent', '12.50', 12.5],
+    ['percent', 100, 100],
+    ['percentile', 50, 50],
+    ['percentile', 99.99, 99.99],
+    ['duration', MAX_TIMER_MS, MAX_TIMER_MS],
+    ['flag', ' TRUE ', true],
+    ['flag', 'False', false],
+    ['choice', ' Full ', 'full'],
+    ['name', 'x'.repeat(200), 'x'.repeat(200)],
+  ])('that is a %s reads %j', (kind, input, value) => expect(as(kind, input)).toBe(value));
+
+  it.each<[string, unknown]>([
+    ...[101, '0x10', '1e1', [5], true].map((input): [string, unknown] => ['count', input]),
+    ...[49.9, 0.99, 100].map((input): [string, unknown] => ['percentile', input]),
+    ...['yes', 1, ''].map((input): [string, unknown] => ['flag', input]),
+    ...[' ', 'a\nb', 'x'.repeat(201), 7].map((input): [string, unknown] => ['name', input]),
+    ['callback', 'method'],
+  ])('that is a %s refuses %j', (kind, input) => expect(() => as(kind, input)).toThrow('must be'));
 });
