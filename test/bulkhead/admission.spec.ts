@@ -103,3 +103,11 @@ describe('an adaptive limit', () => {
     expect(resilience.snapshot().bulkheads[0].limit).toBe(3);
   });
 });
+
+it.each([
+  [3, 3],
+  [{ min: 1, max: 5 }, 5],
+])('gives a partition that has had no call the limit %j', async (maxConcurrent, limit) => {
+  const { resilience } = await protect({ bulkhead: { maxConcurrent, partitionBy: String } });
+  expect(resilience.bulkhead('dep', 'new').limit).toBe(limit);
+});

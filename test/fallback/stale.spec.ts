@@ -1,8 +1,8 @@
 import { Readable } from 'node:stream';
 import { expect, it, jest } from '@jest/globals';
-import { NotFoundException, StreamableFile } from '@nestjs/common';
+import { Controller, Get, Headers, NotFoundException, StreamableFile } from '@nestjs/common';
 import { Fallback, Idempotent, Signal } from 'nestjs-ballast';
-import { bootService } from '../support/app.js';
+import { bootService, platforms, serve } from '../support/app.js';
 import { advance, failure, never } from '../support/async.js';
 
 const rejecting = (error: unknown) => () => Promise.reject(error);
@@ -80,4 +80,24 @@ it('does not take a replay for a fresh result', async () => {
   expect(await service.once(down, 'a')).toBe('copy');
   await advance(20_000);
   expect((await failure(service.once(down, 'b'))).message).toBe('down');
+});
+
+it.each(platforms)("keeps a route's copy for each scope, on %s", async (platform) => {
+  let isDown = false;
+  @Controller()
+  class Account {
+    @Get()
+    @Fallback({ stale: '1m' })
+    async balance(@Headers('x-tenant') tenant: string) {
+      return isDown ? down() : `balance of ${tenant}`;
+    }
+  }
+  const scope = (request) => request.headers['x-tenant'];
+  const { get } = await serve(platform, { controllers: [Account] }, { scope });
+  const ask = (tenant: string, authorization: string) =>
+    get('/', { headers: { 'x-tenant': tenant, authorization } });
+  await (await ask('a', 'first token')).text();
+  isDown = true;
+  expect(await (await ask('a', 'second token')).text()).toBe('balance of a');
+  expect((await ask('b', 'first token')).status).toBe(500);
 });
