@@ -1,9 +1,9 @@
 // No interface, as a user's declaration files could not write one out.
 type Named = Readonly<{
   /** The name of the policy: the one it was given, its preset's, or `Class.method`. */
-  policy: string;
+  readonly policy: string;
   /** The partition, for a policy with `partitionBy`. */
-  partition?: string;
+  readonly partition?: string;
 }>;
 
 /** Why a retry that was due did not happen. */
