@@ -20,7 +20,9 @@ export type { ResilienceDecorator } from './decorators/create-decorator.js';
 export { Degrade, Fallback } from './decorators/fallback.decorators.js';
 export {
   Bulkhead,
+  CancelOn,
   CircuitBreaker,
+  Detached,
   Hedge,
   Idempotent,
   OutboundRateLimit,
@@ -33,10 +35,17 @@ export {
 
 export type { Call } from './core/call.js';
 export { classify } from './core/classify.js';
+export type { CancelOnOptions } from './core/client.js';
 export { compose, type Executor } from './core/compose.js';
 export { type CurrentCall, currentCall, detach } from './core/context.js';
+export { degradations } from './core/degradations.js';
 export type { ErrorKind } from './core/error-shapes.js';
-export { permanent, ResilienceError, ResilienceTimeoutError } from './core/errors.js';
+export {
+  permanent,
+  ResilienceError,
+  ResilienceTimeoutError,
+  SharedWorkCancelledError,
+} from './core/errors.js';
 export type { ResilienceEvent, WithheldReason } from './core/events.js';
 export type { Duration } from './core/options.js';
 export type { Next, Policy } from './core/policy.js';

@@ -6,7 +6,7 @@ import {
   Module,
   type Type,
 } from '@nestjs/common';
-import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { Application } from './application/application.js';
 import { SHUTDOWN, Shutdown } from './application/shutdown.js';
 import { ShutdownModule } from './application/shutdown.module.js';
@@ -16,6 +16,7 @@ import { BINDING } from './pipeline/binding.js';
 import type { ResilienceModuleOptions } from './pipeline/module-options.js';
 import type { Runtime } from './pipeline/runtime.js';
 import { ResilienceService } from './resilience.service.js';
+import { adaptCacheInterceptors } from './transports/cache-interceptor.js';
 import { installHttp } from './transports/http/install-http.js';
 
 const serviceClasses = processWide('services', () => new Set<Type>()).add(ResilienceService);
@@ -73,6 +74,7 @@ export class ResilienceModule extends ConfigurableModuleClass {
     @Inject(RUNTIME) private readonly runtime: Runtime,
     @Inject(SHUTDOWN) private readonly shutdown: Shutdown,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+    @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
   ) {
     super();
   }
@@ -90,6 +92,7 @@ export class ResilienceModule extends ConfigurableModuleClass {
 
   /** @internal */
   async onModuleInit(): Promise<void> {
+    adaptCacheInterceptors(this.config.getGlobalInterceptors());
     await this.application.boot(this.runtime);
   }
 

@@ -81,7 +81,12 @@ export class ResilienceService {
         return breakers().peek(partition)?.state ?? 'closed';
       },
       trip: () => {
-        breakers().get(partition).trip();
+        const breaker = breakers().get(partition);
+        if (!breaker) {
+          const problem = 'all its partitions are open. Raise `maxPartitions`.';
+          throw new ResilienceConfigError(`Circuit breaker "${name}"`, problem);
+        }
+        breaker.trip();
       },
       reset: () => breakers().peek(partition)?.reset(),
     };

@@ -63,6 +63,7 @@ export class Shutdown {
   /** Runs last before Nest closes the server, which waits for every request without a limit. */
   beforeServerCloses(): void {
     this.host.endWaits();
+    this.connections?.goAway();
     if (this.signalled && this.settings.drain !== undefined) this.connections?.cutRequests();
   }
 

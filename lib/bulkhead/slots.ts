@@ -15,6 +15,8 @@ const MIN_EXPRESS_LANE = 10;
 export class Permit {
   released = false;
   lent = false;
+  /** How many of the calls above its holder were still starting when they made the next. */
+  overlaps = 0;
   borrowers: LinkedList<Waiter> | undefined;
 
   constructor(
@@ -116,6 +118,16 @@ export class Slots implements State<BulkheadSettings> {
     const places = queues.map((queue) => ({ queue, node: queue.push(waiter) }));
     return () => {
       for (const { queue, node } of places) queue.remove(node);
+    };
+  }
+
+  /** For a nested call that will borrow in the end, and so needs no room in the queue. */
+  enqueueRecursion(waiter: Waiter): (() => void) | undefined {
+    const queue = this.queues.critical;
+    if (queue.size >= MAX_BORROWERS) return undefined;
+    const node = queue.push(waiter);
+    return () => {
+      queue.remove(node);
     };
   }
 

@@ -1,9 +1,11 @@
-import type { Gate } from '../core/call.js';
+import type { Call, Gate } from '../core/call.js';
 import { backgroundTimer, now } from '../core/clock.js';
+import { withoutStack } from '../core/errors.js';
 import type { StateEvent } from '../core/events.js';
 import { type Identity, named, type State } from '../core/partitions.js';
 import { grown } from '../retry/backoff.js';
 import type { CircuitBreakerSettings } from './circuit-breaker.options.js';
+import { CircuitOpenError } from './circuit-open.error.js';
 import { OutcomeWindow, SUCCEEDED, type Verdict } from './outcome-window.js';
 
 export type CircuitState = 'closed' | 'open' | 'half-open';
@@ -67,6 +69,15 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
   retryAfterMs(time: number): number {
     if (this.phase !== 'open') return Math.min(PROBING_RETRY_AFTER_MS, this.openMs);
     return Math.ceil(this.tripped ? this.openMs : this.openedAt + this.openMs - time);
+  }
+
+  refuse({ invocation }: Call): Promise<never> {
+    const { identity } = this;
+    const retryAfterMs = this.retryAfterMs(invocation.now);
+    invocation.emit({ type: 'circuit-rejected', ...named(identity) });
+    return invocation.turnAway(
+      withoutStack(() => new CircuitOpenError(identity.policy, retryAfterMs)),
+    );
   }
 
   tryProbe(time: number): Probe | undefined {

@@ -1,9 +1,8 @@
 import { type Call, heldBy } from '../core/call.js';
-import { withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
-import { named } from '../core/partitions.js';
 import type { Passage, Step } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
+import { watchForStalls } from '../core/stalls.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
 import { Breaker, type Probe } from './breaker.js';
 import {
@@ -12,7 +11,6 @@ import {
   circuitBreakerSchema,
   type CircuitBreakerSettings,
 } from './circuit-breaker.options.js';
-import { CircuitOpenError } from './circuit-open.error.js';
 import { judge, type RecordIf, slowness } from './verdict.js';
 
 /** Stops calling a dependency that keeps failing, and probes until it is back. */
@@ -26,10 +24,16 @@ export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings,
 
   protected guard(breaker: Breaker, call: Call, next: Next): Step {
     call.invocation.gate = breaker;
+    watchForStalls(call.invocation.now);
     if (breaker.phase !== 'closed') return this.probe(breaker, call, next);
     // A later attempt must not be timed from the start of the first.
     const attempt = call.startedAt === undefined ? call : call.derive();
     return new CountedAttempt(attempt, breaker, this.settings.recordIf);
+  }
+
+  /** Every breaker that is kept is open, and that says nothing of this partition. */
+  protected withoutRoom(call: Call, next: Next): Step {
+    return next(call);
   }
 
   private probe(breaker: Breaker, call: Call, next: Next): Promise<unknown> {
@@ -37,7 +41,7 @@ export class CircuitBreakerPolicy extends StatefulPolicy<CircuitBreakerSettings,
     if (callersProbe?.epoch === breaker.epoch) return next(call);
 
     const probe = breaker.tryProbe(call.invocation.now);
-    return probe ? this.runProbe(probe, call, next) : refuse(breaker, call);
+    return probe ? this.runProbe(probe, call, next) : breaker.refuse(call);
   }
 
   protected runProbe(probe: Probe, call: Call, next: Next): Promise<unknown> {
@@ -78,13 +82,4 @@ class CountedAttempt implements Passage {
     const verdict = judge(breaker, call, error, this.recordIf);
     if (verdict !== undefined) breaker.record(this.epoch, verdict, call.invocation.now);
   }
-}
-
-export function refuse(breaker: Breaker, { invocation }: Call): Promise<never> {
-  const { identity } = breaker;
-  const retryAfterMs = breaker.retryAfterMs(invocation.now);
-  invocation.emit({ type: 'circuit-rejected', ...named(identity) });
-  return invocation.turnAway(
-    withoutStack(() => new CircuitOpenError(identity.policy, retryAfterMs)),
-  );
 }

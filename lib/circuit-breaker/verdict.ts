@@ -1,6 +1,7 @@
 import type { Call } from '../core/call.js';
-import { isIdempotencyError } from '../core/classify.js';
+import { isIdempotencyError, isTimeout, ownErrorIn } from '../core/classify.js';
 import { isResilienceError } from '../core/errors.js';
+import { stalledMs, wasStalled } from '../core/stalls.js';
 import type { Breaker } from './breaker.js';
 import type { CircuitBreakerSettings } from './circuit-breaker.options.js';
 import { FAILED, SLOW, SUCCEEDED, type Verdict } from './outcome-window.js';
@@ -20,6 +21,10 @@ export function judge(
   const isFailure = (byDefault: boolean): boolean =>
     Boolean((recordIf && host.ask('recordIf', () => recordIf(error) ?? false)) ?? byDefault);
 
+  // Time ran out while we were not listening, so the dependency may well have answered.
+  const isOurStall = startedAt !== undefined && wasStalled(startedAt, invocation.now);
+  if (isOurStall && (cancellation ?? isTimeout(error))) return undefined;
+
   if (cancellation) {
     // An attempt that was left only a sliver of a shared timeout is not to blame.
     const { timeout } = cancellation;
@@ -32,6 +37,7 @@ export function judge(
   if (startedAt === undefined && isResilienceError(error)) return undefined;
   const kind = host.classify(error);
   if (kind === 'cancelled' || isIdempotencyError(error)) return undefined;
+  if (isResilienceError(ownErrorIn(error), 'SHARED_WORK_CANCELLED')) return undefined;
   if (isFailure(kind === 'transient')) return FAILED | slow;
   return startedAt === undefined || kind === 'bug' || kind === 'shed' ? undefined : slow;
 }
@@ -39,5 +45,6 @@ export function judge(
 export function slowness({ settings }: Breaker, { startedAt, invocation }: Call): Verdict {
   const limit = settings.slowCall?.duration;
   if (limit === undefined || startedAt === undefined) return SUCCEEDED;
-  return invocation.now - startedAt > limit ? SLOW : SUCCEEDED;
+  const tookMs = invocation.now - startedAt;
+  return tookMs > limit && tookMs - stalledMs(startedAt, invocation.now) > limit ? SLOW : SUCCEEDED;
 }

@@ -1,13 +1,14 @@
-import { randomUUID } from 'node:crypto';
+import { type CancelOnOptions, type Client, isClientsReason } from './client.js';
 import { now } from './clock.js';
-import { digest } from './digest.js';
 import { isResilienceError, type ResilienceError, ResilienceTimeoutError } from './errors.js';
 import type { CallEvent } from './events.js';
 import type { Host } from './host.js';
 import type { Inbound } from './inbound.js';
+import { Operation } from './operation.js';
 import { binding, type Cancellation, Scope, surrounding } from './scope.js';
 import type { MethodStats } from './stats.js';
 import type { Stream } from './stream.js';
+import { ignore } from './types.js';
 
 export type PriorityLevel = 'low' | 'normal' | 'critical';
 
@@ -21,19 +22,21 @@ export interface Site {
   /** False where `currentCall()` would have nothing to tell. */
   readonly needsContext: boolean;
   readonly priority?: PriorityLevel;
+  readonly isIdempotent?: boolean;
+  /** A handler with `@Detached()`, which its client cannot end. */
+  readonly isDetached?: boolean;
+  /** A handler's own, in place of the module's. */
+  readonly cancelOn?: CancelOnOptions;
   readonly stats?: MethodStats;
 }
 
-/** The business operation that a call is part of; downstream keys derive from it. */
-export interface Operation {
-  id?: string;
-  recovered?: boolean;
-}
-
-/** A circuit breaker, as a retry sees it. */
+/** A circuit breaker, as the policies beside it see it. */
 export interface Gate {
   readonly state: string;
+  /** The state when last looked at, which costs no reading of the clock. */
+  readonly phase: string;
   onOpen(listener: () => void): () => void;
+  refuse(call: Call): Promise<never>;
 }
 
 export type Work = (call: Call) => unknown;
@@ -43,19 +46,34 @@ export class Invocation {
   /** The clock when this call last started or resumed. Reading it in every policy would be slow. */
   now = now();
   started = false;
-  /** Whether a fallback answered for this call, or for one below it. */
-  degraded = false;
+  /** A fetch keeps a copy of its body, so its arguments are never used up. */
+  copiesInput = false;
+  /** How many of its attempts were cut, and are still running. */
+  abandonedRuns = 0;
+  /** The labels of the fallbacks that answered for this call, or for one below it. */
+  degradations: Set<string> | undefined;
   /** How the call ended, if not with the method's own result. */
   answeredBy: 'fallback' | 'replay' | undefined;
   priority: PriorityLevel = 'normal';
+  /** Set if this call, or one that encloses it, may be repeated. */
   operation: Operation | undefined;
+  /** Otherwise, where its own downstream keys come from. */
+  soleOperation: Operation | undefined;
   inbound: Inbound | undefined;
-  /** `inbound`, if this is the call that answers it. */
-  route: Inbound | undefined;
+  /** Whether this is the call that answers `inbound`. */
+  answers = false;
+  /** Set when its client ends this call alone, and not the calls that it made. */
+  interruption: Cancellation | undefined;
+  /** The method returned an Observable, and its caller is about to get a promise. */
+  mistakenForPromise = false;
+  /** What its caller was given. */
+  promise: Promise<unknown> | undefined;
   stream: Stream | undefined;
   gate: Gate | undefined;
   /** Vetoes another attempt after this error. */
   forbidsRetry: ((error: unknown) => boolean) | undefined;
+  /** How many writes without a key, which may have taken effect, were sent below this call. */
+  unsafeWrites = 0;
   /** Failures that a retry below this call gave up on. */
   spentErrors: unknown[] | undefined;
   /** Recognises such a failure in another form, as when it was handed over as a response. */
@@ -66,6 +84,26 @@ export class Invocation {
     readonly target: unknown,
     readonly args: readonly unknown[],
   ) {}
+
+  /** The HTTP request or GraphQL field that this call answers. */
+  get route(): Inbound | undefined {
+    return this.answers && !this.inbound?.isMessage ? this.inbound : undefined;
+  }
+
+  /** The client that waits for this very call, if it may cut it short. */
+  get client(): Client | undefined {
+    return this.answers && !this.site.isDetached ? this.inbound?.client : undefined;
+  }
+
+  /** Says that the method may run more than once, so that nested calls keep their keys. */
+  mayRepeat(): void {
+    this.operation ??= new Operation();
+  }
+
+  /** Keeps the call's rejection from ending the process, should nobody be listening. */
+  markHandled(): void {
+    this.promise?.catch(ignore);
+  }
 
   tick(): number {
     return (this.now = now());
@@ -133,7 +171,7 @@ export class Call {
 
   /** The time left until the nearest deadline; `Infinity` without one. */
   get remainingMs(): number {
-    return Math.max(0, (this.scope?.deadline ?? Infinity) - now());
+    return remainingMs(this.scope, this.invocation);
   }
 
   /** @internal */
@@ -143,12 +181,26 @@ export class Call {
 
   /** @internal */
   get cancellation(): Cancellation | undefined {
-    return this.scope?.cancellation;
+    return this.invocation.interruption ?? this.scope?.cancellation;
   }
 
   /** @internal The call whose method made this one, while that is still running. */
   get enclosing(): Call | undefined {
     return surrounding(this.ownScope)?.call;
+  }
+
+  /** @internal A scope of this call's own, below its present one. */
+  newScope(deadline?: number): Scope {
+    return new Scope(this.scope, deadline, this.invocation);
+  }
+
+  /** @internal The call is over for its caller. */
+  finish(failed: boolean): void {
+    const { invocation } = this;
+    invocation.operation?.finish(!failed && invocation.answeredBy !== 'fallback');
+    // A caller that was cut has stopped at its first `await`, and will not look at its other calls.
+    if (failed && this.cancellation) invocation.markHandled();
+    invocation.promise = undefined;
   }
 
   /** @internal A copy for the policies further in. */
@@ -164,10 +216,17 @@ export class Call {
     const { reason } = cancellation;
     const timeout = reason as ResilienceTimeoutError;
     // `started` speaks of the method that is being called, which may still have been queued.
-    return isResilienceError(reason, 'TIMEOUT') && timeout.started && !this.invocation.started
+    const wasQueued = !this.invocation.started && !isClientsReason(reason);
+    return isResilienceError(reason, 'TIMEOUT') && timeout.started && wasQueued
       ? new ResilienceTimeoutError(timeout.policy, timeout.timeoutMs, false)
       : reason;
   }
+}
+
+/** The time left until the nearest deadline. A client's counts for the call that answers it. */
+export function remainingMs(scope: Scope | undefined, invocation: Invocation | undefined): number {
+  const deadline = Math.min(scope?.deadline ?? Infinity, invocation?.client?.deadline ?? Infinity);
+  return Math.max(0, deadline - now());
 }
 
 /** The slot or probe of `owner` that this call, or one that encloses it, holds. */
@@ -183,9 +242,4 @@ export function heldBy(call: Call | undefined, owner: object): object | undefine
 /** This call's invocation, then those of the calls that enclose it. */
 export function* invocationsFrom(call: Call | undefined): Generator<Invocation> {
   for (; call; call = call.enclosing) yield call.invocation;
-}
-
-/** The derivation is permanent: a downstream service may hold keys from an earlier release. */
-export function downstreamKey(operation: Operation, step: string): string {
-  return digest(JSON.stringify([(operation.id ??= randomUUID()), step])).slice(0, 32);
 }

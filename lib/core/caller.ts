@@ -1,4 +1,5 @@
-import { canonical, digest } from './digest.js';
+import { digest } from './digest.js';
+import { fingerprintOf } from './fingerprint.js';
 import type { Inbound } from './inbound.js';
 import { isObject, type UserValue } from './types.js';
 
@@ -25,5 +26,5 @@ export function credentialsOf(inbound: Inbound): string | undefined {
   if (values.some((value) => value !== null)) return digest(JSON.stringify(values));
   // Signed in by other means, such as a client certificate, as a user that has no id.
   const user = isObject(inbound.request) ? inbound.request.user : undefined;
-  return user ? digest(canonical(user)) : undefined;
+  return user ? fingerprintOf(user) : undefined;
 }

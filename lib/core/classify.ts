@@ -78,6 +78,15 @@ export function isUncertain(error: unknown): boolean {
   return links.some((link) => readShape(link)?.uncertain);
 }
 
+/** Whether some client gave up waiting, by its own clock. */
+export function isTimeout(error: unknown): boolean {
+  return causeChain(error).some((link) =>
+    guarded(() =>
+      /time[ _]?d?[ _]?out|deadline/i.test([link.name, link.code, link.message].join()),
+    ),
+  );
+}
+
 /** The library's own error, if `error` is one or wraps one. */
 export function ownErrorIn(error: unknown): ResilienceError | undefined {
   return (causeChain(error) as unknown[]).find((link) => isResilienceError(link));

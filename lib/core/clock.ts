@@ -8,9 +8,15 @@ export function now(): number {
   return performance.now();
 }
 
+/** Whether a test has replaced the timers, as Jest, Vitest and Sinon do. */
+export function hasFakeTimers(): boolean {
+  return 'clock' in setTimeout;
+}
+
 const noCaller = new AsyncResource('nestjs-ballast');
 
 /** A timer that belongs to no caller: it keeps neither the process nor an async context alive. */
 export function backgroundTimer(ms: number, callback: () => void): NodeJS.Timeout {
-  return noCaller.runInAsyncScope(() => setTimeout(callback, Math.min(ms, MAX_TIMER_MS))).unref();
+  const delay = Math.max(0, Math.min(ms, MAX_TIMER_MS));
+  return noCaller.runInAsyncScope(() => setTimeout(callback, delay)).unref();
 }

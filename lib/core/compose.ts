@@ -4,7 +4,8 @@ import { type CurrentCall, currentCall } from './context.js';
 import { ResilienceConfigError } from './errors.js';
 import { standaloneHost } from './host.js';
 import { invoke } from './invoke.js';
-import { chain, type Next, type Policy } from './policy.js';
+import type { Passage } from './passage.js';
+import { chain, type Next, type Policy, SteppingPolicy } from './policy.js';
 import { isObject } from './types.js';
 
 export interface ExecuteOptions {
@@ -35,6 +36,20 @@ export function execute<T>(
   return invoke(run, invocation, () => fn(currentCall()), signal) as Promise<T>;
 }
 
+class Finish extends SteppingPolicy {
+  step(call: Call): Passage {
+    return {
+      call,
+      succeeded: () => {
+        call.finish(false);
+      },
+      failed: (): undefined => {
+        call.finish(true);
+      },
+    };
+  }
+}
+
 const site: Site = { label: 'compose', host: standaloneHost, isHandler: false, needsContext: true };
 
 /** Chains policies, outermost first. The result is a policy too. */
@@ -44,7 +59,7 @@ export function compose(...policies: Policy[]): Executor & Policy {
     const problem = `argument ${stranger + 1} is not a policy: it has no intercept(call, next).`;
     throw new ResilienceConfigError('compose', problem);
   }
-  const run = chain(policies);
+  const run = chain([new Finish(), ...policies]);
   return {
     execute: (fn, options) => execute(run, site, fn, options),
     intercept: (call: Call, next: Next) => chain(policies, next)(call),

@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { type Call, downstreamKey, type Operation } from './call.js';
-import { now } from './clock.js';
+import { type Invocation, remainingMs } from './call.js';
+import type { Inbound } from './inbound.js';
+import { attemptAround, Operation } from './operation.js';
 import { processWide } from './process-wide.js';
 import { binding, Scope, surrounding } from './scope.js';
 
@@ -15,21 +16,24 @@ export interface CurrentCall {
   readonly remainingMs: number;
   /** True when an earlier run under the same `@Idempotent` key may have taken effect. */
   readonly recovered: boolean;
-  /** A key to pass downstream: the same in every attempt and rerun, different for each step. */
+  /** A key to pass downstream: the same in every attempt and rerun, and different for each step. */
   readonly idempotencyKey: (step: string) => string;
 }
 
 class CallView implements CurrentCall {
   readonly attempt: number;
-  private readonly operation: Operation;
+  private readonly scope: Scope | undefined;
+  private readonly invocation: Invocation | undefined;
+  private operation: Operation | undefined;
   private inertScope: Scope | undefined;
 
-  constructor(
-    private readonly scope: Scope | undefined,
-    call: Call | undefined,
-  ) {
+  constructor(context: Scope | undefined) {
+    const scope = surrounding(context);
+    const call = scope?.call;
+    this.scope = call && scope;
+    this.invocation = call?.invocation;
     this.attempt = call?.attempt ?? 1;
-    this.operation = call ? (call.invocation.operation ??= {}) : {};
+    this.operation = attemptAround(context)?.operation;
   }
 
   get signal(): AbortSignal {
@@ -37,22 +41,31 @@ class CallView implements CurrentCall {
   }
 
   get remainingMs(): number {
-    return Math.max(0, (binding(this.scope)?.deadline ?? Infinity) - now());
+    return remainingMs(binding(this.scope), this.invocation);
   }
 
   get recovered(): boolean {
-    return this.operation.recovered ?? false;
+    return this.operation?.root.recovered ?? false;
   }
 
   get idempotencyKey(): (step: string) => string {
-    return (step) => downstreamKey(this.operation, step);
+    const { invocation } = this;
+    const operation = (this.operation ??= invocation
+      ? (invocation.soleOperation ??= new Operation())
+      : new Operation());
+    return (step) => operation.keyFor(step);
   }
 }
 
 /** The decorated call that this code runs below. Elsewhere its values are inert. */
 export function currentCall(): CurrentCall {
+  return new CallView(scopes.getStore());
+}
+
+/** The request or message that this code runs for. */
+export function currentInbound(): Inbound | undefined {
   const scope = surrounding(scopes.getStore());
-  return new CallView(scope?.call && scope, scope?.call);
+  return scope?.inbound ?? scope?.call?.invocation.inbound;
 }
 
 /** Runs `fn` outside the current call, free of its deadline, cancellation, slots and keys. */

@@ -66,6 +66,21 @@ export class ResilienceTimeoutError extends ResilienceError {
   }
 }
 
+/** The call shared its work with another request, whose client cancelled it. */
+export class SharedWorkCancelledError extends ResilienceError {
+  declare readonly code: 'SHARED_WORK_CANCELLED';
+
+  constructor() {
+    super({
+      code: 'SHARED_WORK_CANCELLED',
+      status: HttpStatus.SERVICE_UNAVAILABLE,
+      policy: 'request',
+      message: 'The work was shared with a request whose client cancelled it',
+      publicMessage: 'The request was interrupted; try again',
+    });
+  }
+}
+
 /** Makes an error without a stack trace, which is most of the cost of turning a call away. */
 export function withoutStack<T>(create: () => T): T {
   const limit = Error.stackTraceLimit;

@@ -7,7 +7,8 @@ type Named = Readonly<{
 }>;
 
 /** Why a retry that was due did not happen. */
-export type WithheldReason = 'budget' | 'retried-below' | 'server-said-no';
+export type WithheldReason =
+  'budget' | 'retried-below' | 'server-said-no' | 'response-begun' | 'stream-used' | 'unsafe-write';
 
 export type CallEvent = Named &
   (

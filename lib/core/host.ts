@@ -1,5 +1,6 @@
 import type { Work } from './call.js';
 import { type ErrorClass, readError } from './classify.js';
+import type { CancelOnOptions } from './client.js';
 import { publish } from './diagnostics.js';
 import type { ErrorKind } from './error-shapes.js';
 import { EventLog } from './event-log.js';
@@ -34,6 +35,7 @@ export class Host {
   /** Short names of what the library itself is doing without, for the health check. */
   readonly impairments = new Set<string>();
   classifier: ClassifierOptions = {};
+  cancelOn: CancelOnOptions = {};
   /** Set by the testing kit: stands between the policies and each method. */
   interpose: ((work: Work) => Work) | undefined;
   /** Set by the testing kit. */

@@ -1,5 +1,7 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import type { Observable } from 'rxjs';
+import type { Invocation } from './call.js';
+import type { Client } from './client.js';
 import type { AnyFunction } from './types.js';
 
 export interface ResponseHead {
@@ -28,13 +30,33 @@ export interface Outbound {
   markReplayed(head: ResponseHead | undefined): void;
 }
 
+/** A response that its handler may be writing to, even after its call has ended. */
+export interface ResponseWriter {
+  /** Whether a part of it has left, so that nothing else can take its place. */
+  readonly begun: boolean;
+  /** Drops what is written after its end, and what an attempt of `handler` writes once it is cut. */
+  dropLateWrites(handler: Invocation): void;
+  /** Breaks the connection if only a part has left, so that the client cannot take it for all. */
+  abortIfPartial(): void;
+  /** Sends a value as Nest would, unless the response has begun. */
+  send(value: unknown): void;
+}
+
 /** The request or message that is being served, as far as policies need to know it. */
 export interface Inbound {
   /** What the user's `scope(request)` receives. */
   readonly request: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
+  /** A message has no headers, and its handler's arguments say what it is. */
+  readonly isMessage?: boolean;
+  /** Set if its caller may cut it short. */
+  readonly client?: Client;
+  /** The labels of the fallbacks that have gone into its answer. */
+  readonly degradations: string[];
   readonly outbound?: Outbound;
+  /** Set where a handler can write its response by itself. */
+  readonly writer?: ResponseWriter;
   header(name: string): string | undefined;
   /** What was sent with it. Throws if some of that, such as an upload, cannot be seen. */
   payload(): unknown;

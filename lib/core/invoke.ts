@@ -3,27 +3,29 @@ import { Call, Invocation, type Site, type Work } from './call.js';
 import { follow } from './caller-signal.js';
 import { scopes } from './context.js';
 import { abortError } from './errors.js';
+import { Operation } from './operation.js';
 import type { Next } from './policy.js';
-import { binding, Scope, surrounding } from './scope.js';
+import { binding, inForce, Scope, surrounding } from './scope.js';
 import { Stream } from './stream.js';
 
 /** Places an invocation below the running call or request, and returns the scope that binds it. */
 function enter(invocation: Invocation): Scope | undefined {
   const { site } = invocation;
-  const current = scopes.getStore();
-  const around = surrounding(current);
+  const context = scopes.getStore();
+  let scope = inForce(context);
+  const around = surrounding(scope);
+  invocation.operation = Operation.below(context, invocation);
   if (around?.call) {
     const enclosing = around.call.invocation;
     invocation.inbound = enclosing.inbound;
     invocation.priority = enclosing.priority;
-    invocation.operation = enclosing.operation ??= {};
-  } else if (around?.inbound) {
-    const { inbound } = around;
-    invocation.inbound = inbound;
-    if (inbound.enter(site.isHandler)) invocation.route = inbound;
+  } else if (scope && around?.inbound) {
+    const inbound = (invocation.inbound = around.inbound);
+    invocation.answers = inbound.enter(site.isHandler);
+    scope = (!site.isDetached && inbound.client?.bind(around, invocation)) || binding(scope);
   }
   if (site.priority) invocation.priority = site.priority;
-  return binding(current);
+  return scope;
 }
 
 function firstCall(invocation: Invocation, scope: Scope | undefined, work: Work): Call {
@@ -38,16 +40,25 @@ export function invoke(
   signal?: AbortSignal,
 ): Promise<unknown> {
   const parent = enter(invocation);
-  if (!signal) return run(firstCall(invocation, parent, work));
+  if (!signal) return (invocation.promise = run(firstCall(invocation, parent, work)));
 
-  const scope = new Scope(parent);
+  const scope = new Scope(parent, Infinity, invocation);
   const unfollow = follow(signal, scope);
-  return run(firstCall(invocation, scope, work)).finally(() => {
+  return (invocation.promise = run(firstCall(invocation, scope, work)).finally(() => {
     invocation.afterOutput(() => {
       unfollow();
       scope.end();
     });
-  });
+  }));
+}
+
+/** Nest unsubscribes from a handler when its client leaves, which ends no call below it. */
+function unsubscribe(invocation: Invocation, scope: Scope): void {
+  const reason = invocation.client?.reason('disconnect') ?? abortError('Unsubscribed');
+  const { cancelOn = invocation.site.host.cancelOn } = invocation.site;
+  const reachesBelow = !invocation.answers || (invocation.client && cancelOn.disconnect);
+  if (reachesBelow) scope.cancel({ reason });
+  else scope.interrupt({ reason });
 }
 
 /** Sends one call down a chain for each subscription. */
@@ -62,12 +73,12 @@ export function observe(
   return new Observable((subscriber) => {
     const invocation = new Invocation(site, target, args);
     const stream = (invocation.stream = new Stream(subscriber));
-    const scope = new Scope(enter(invocation));
+    const scope = new Scope(enter(invocation), Infinity, invocation);
     const unfollow = signal && follow(signal, scope);
     let answered = false;
 
     subscriber.add(() => {
-      if (!stream.flowing && !answered) scope.cancel({ reason: abortError('Unsubscribed') });
+      if (!stream.flowing && !answered) unsubscribe(invocation, scope);
       stream.close();
       unfollow?.();
       scope.end();

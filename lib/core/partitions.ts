@@ -1,7 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
-import type { Call } from './call.js';
-import { mapKey } from './digest.js';
+import { mapKey } from './fingerprint.js';
 import type { Host } from './host.js';
 import { callback, name, type Numeric, wholeNumber } from './options.js';
 import type { UserValue } from './types.js';
@@ -11,7 +10,7 @@ export interface SharingOptions {
   name?: string;
   /** Keeps a separate state for each value, such as a tenant or host. Default: one state. */
   partitionBy?: (...args: UserValue[]) => string | number | undefined;
-  /** How many partitions are kept; idle ones are dropped first. Default: 10,000. */
+  /** How many partitions are kept. Only idle ones are dropped. Default: 10,000. */
   maxPartitions?: Numeric;
 }
 
@@ -76,20 +75,19 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
     return new Partitions(this.stateClass, this.settings, identity);
   }
 
-  /** The state for this call. Each method brings its own `partitionBy`. */
-  select(call: Call, { partitionBy }: SharingSettings): T {
-    return this.whole ?? this.get(partitionBy?.apply(call.invocation.target, call.args as []));
+  /** Nothing for a new partition while all are busy: to forget one would lift its limit. */
+  get(partition: unknown): T | undefined {
+    const key = mapKey(partition ?? '');
+    const known = this.whole ?? this.byKey.get(key);
+    if (known || !this.makeRoom()) return known;
+    const state = this.create(key);
+    this.byKey.set(key, state);
+    return state;
   }
 
-  get(partition: unknown): T {
-    const key = mapKey(partition ?? '');
-    let state = this.whole ?? this.byKey.get(key);
-    if (!state) {
-      this.makeRoom();
-      state = new this.stateClass(this.settings, { ...this.identity, partition: key });
-      this.byKey.set(key, state);
-    }
-    return state;
+  /** A state that is not kept here. */
+  create(partition?: string): T {
+    return new this.stateClass(this.settings, { ...this.identity, partition });
   }
 
   /** Looks without creating a partition or keeping one alive. */
@@ -111,10 +109,17 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
     this.byKey.clear();
   }
 
-  private makeRoom(): void {
-    while (this.byKey.size >= this.settings.maxPartitions) {
-      if (!this.dropIdle()) this.byKey.pop();
+  private makeRoom(): boolean {
+    const { maxPartitions } = this.settings;
+    while (this.byKey.size >= maxPartitions) {
+      if (this.dropIdle()) continue;
+      this.identity.host.log.warnOnce(
+        `${this.identity.policy} has ${maxPartitions} busy partitions, and no room for another. ` +
+          'Raise `maxPartitions`.',
+      );
+      return false;
     }
+    return true;
   }
 
   private dropIdle(): boolean {

@@ -37,13 +37,15 @@ function stepperFor(policy: Policy): Stepper {
   if (CANCELLABLE in policy) return (call, next) => policy.intercept(call, next);
 
   // A user's policy may hang, throw or take its time; deadlines must hold all the same.
-  return (call, next) =>
-    unlessCancelled(call, () =>
+  return (call, next) => {
+    call.invocation.mayRepeat();
+    return unlessCancelled(call, () =>
       policy.intercept(call, (inner: Call | undefined) => {
         call.invocation.tick();
         return next(inner ?? call);
       }),
     );
+  };
 }
 
 interface Link {

@@ -1,8 +1,9 @@
 import { isObservable, type Observable } from 'rxjs';
-import type { Call } from './call.js';
+import type { Call, Invocation } from './call.js';
+import { asSeenBy } from './client.js';
 import { scopes } from './context.js';
 import { abortError, ResilienceConfigError } from './errors.js';
-import { type Cancellation, Scope } from './scope.js';
+import type { Cancellation, Scope } from './scope.js';
 import { Stream } from './stream.js';
 import { isObject } from './types.js';
 
@@ -14,6 +15,9 @@ import { isObject } from './types.js';
 export function runWork(call: Call, onAnswer?: () => void): Promise<unknown> {
   const { cancellation } = call;
   if (cancellation) return Promise.reject(call.cancelledError(cancellation));
+  const { gate } = call.invocation;
+  // The breaker may have opened while the call waited.
+  if (gate?.phase === 'open' && !call.isFallback && gate.state === 'open') return gate.refuse(call);
   // A hedge may inherit the winner's slot before it hears that it has lost.
   if (call.invocation.stream?.flowing) return Promise.reject(abortError('Already answered'));
   return new Promise((resolve, reject) => {
@@ -41,10 +45,11 @@ class Run {
     /** Runs before an Observable's first value is passed on, which the promise would be too late for. */
     private readonly onAnswer?: () => void,
   ) {
-    const parent = call.scope;
     const { invocation } = call;
     this.startedAt = invocation.now;
-    if (parent || call.outer || invocation.site.needsContext) this.scope = new Scope(parent);
+    const needsScope =
+      call.scope ?? call.outer ?? invocation.operation ?? invocation.site.needsContext;
+    if (needsScope) this.scope = call.newScope();
   }
 
   start(): void {
@@ -60,8 +65,11 @@ class Run {
     try {
       if (scope) {
         scope.call = call;
+        scope.operation = call.invocation.operation;
         scope.watcher = this;
+        scope.isStarting = true;
         result = scopes.run(scope, begin, call);
+        scope.isStarting = false;
       } else {
         result = call.work(call);
       }
@@ -73,6 +81,8 @@ class Run {
       this.threw(error);
       return;
     }
+    if (!call.invocation.site.isHandler && isObservable(result))
+      call.invocation.mistakenForPromise = true;
     Promise.resolve(result).then(
       (value) => {
         this.returned(value);
@@ -94,12 +104,16 @@ class Run {
 
   private threw(error: unknown): void {
     this.finish();
-    this.release(this.reject, error);
+    if (!this.released)
+      this.release(this.reject, asSeenBy(this.call.invocation.inbound?.client, error));
   }
 
   private finish(): void {
     this.scope?.end();
-    this.stopLingering?.(undefined);
+    if (!this.stopLingering) return;
+    this.call.invocation.abandonedRuns--;
+    this.stopLingering(undefined);
+    this.stopLingering = undefined;
   }
 
   private release(settle: (outcome: unknown) => void, outcome: unknown): void {
@@ -118,6 +132,9 @@ class Run {
 
   /** Lets the caller go, and tells the policies outside that the method is still running. */
   onCancel(cancellation: Cancellation): void {
+    const { invocation } = this.call;
+    invocation.route?.writer?.dropLateWrites(invocation);
+    invocation.abandonedRuns++;
     const running = new Promise((resolve) => (this.stopLingering = resolve));
     for (let link: Call | undefined = this.call; link; link = link.outer) {
       link.lingering = link.lingering ? Promise.all([link.lingering, running]) : running;
@@ -129,7 +146,7 @@ class Run {
     const { call, scope } = this;
     const { invocation } = call;
     if (!invocation.stream && !invocation.site.isHandler) {
-      this.threw(undeclaredObservable(invocation.site.label));
+      this.threw(undeclaredObservable(invocation));
       return;
     }
     const stream = (invocation.stream ??= Stream.deferred());
@@ -151,10 +168,15 @@ class Run {
   }
 }
 
-export function undeclaredObservable(label: string): Error {
-  return new ResilienceConfigError(
+/** Its caller probably expects an Observable and awaits nothing, so the error is logged too. */
+export function undeclaredObservable(invocation: Invocation): Error {
+  const { label, host } = invocation.site;
+  const error = new ResilienceConfigError(
     label,
     'it returned an Observable but is not declared to. Annotate the method `: Observable<T>`, ' +
       'with Observable imported as a value (not `import type`), or return firstValueFrom(…).',
   );
+  invocation.markHandled();
+  host.log.warnOnce(error.message);
+  return error;
 }

@@ -1,5 +1,6 @@
 import type { Call, Invocation } from './call.js';
 import type { Inbound } from './inbound.js';
+import type { Operation } from './operation.js';
 
 export interface Cancellation {
   readonly reason: unknown;
@@ -16,10 +17,16 @@ export class Scope {
   cancellation: Cancellation | undefined;
   ended = false;
   watcher: { onCancel(cancellation: Cancellation): void } | undefined;
-  /** Set on the scope that a method runs in. */
+  /** Set on the scope that a method runs in, until that method has settled. */
   call: Call | undefined;
+  /** Whether that method has yet to reach its first `await`. */
+  isStarting = false;
+  /** Set there too, and kept afterwards, if the method may be run again. */
+  operation: Operation | undefined;
   /** Set on the scope of a request or message. */
   inbound: Inbound | undefined;
+  /** Set on the root of a `@Detached()` call, until that has settled: its caller's context. */
+  detachedFrom: Scope | undefined;
   private controller: AbortController | undefined;
   // Siblings are linked through each other: a healthy call makes three scopes and no collection.
   private lastChild: Scope | undefined;
@@ -29,6 +36,8 @@ export class Scope {
   constructor(
     parent: Scope | undefined,
     public ownDeadline = Infinity,
+    /** The call that made this scope for itself. */
+    private owner?: Invocation,
   ) {
     this.cancellation = parent?.cancellation;
     this.attachTo(parent);
@@ -42,11 +51,23 @@ export class Scope {
     return deadline;
   }
 
+  get hasChildren(): boolean {
+    return this.lastChild !== undefined;
+  }
+
+  /** Whether it has no say in calls that begin from now on. */
+  get isOver(): boolean {
+    return (
+      this.ended || (!this.call && (this.cancellation ?? this.owner?.interruption) !== undefined)
+    );
+  }
+
   /** Made when first read: on Node 20 it costs more than the rest of a call. */
   get signal(): AbortSignal {
     if (!this.controller) {
       this.controller = new AbortController();
-      if (this.cancellation) this.controller.abort(this.cancellation.reason);
+      const cancellation = this.owner?.interruption ?? this.cancellation;
+      if (cancellation) this.controller.abort(cancellation.reason);
     }
     return this.controller.signal;
   }
@@ -66,12 +87,31 @@ export class Scope {
     }
   }
 
-  /** What is still running below passes to the parent. A cancelled scope stays cancelled. */
+  /** Ends the call that owns this scope, as `cancel` would, and leaves the calls that it made. */
+  interrupt(cancellation: Cancellation): void {
+    const { owner } = this;
+    if (!owner || this.cancellation || owner.interruption) return;
+    owner.interruption = cancellation;
+    const owned: Scope[] = [this];
+    for (const scope of owned) {
+      for (let child = scope.lastChild; child; child = child.older) {
+        if (child.owner === owner) owned.push(child);
+      }
+    }
+    for (const scope of owned.reverse()) {
+      scope.watcher?.onCancel(cancellation);
+      scope.watcher = undefined;
+      scope.controller?.abort(cancellation.reason);
+    }
+  }
+
+  /** What is still running below passes to the parent. What was cancelled stays cancelled. */
   end(): void {
+    this.call = this.inbound = this.watcher = this.owner = undefined;
     if (this.ended || this.cancellation) return;
     this.ended = true;
     this.leaveParent();
-    this.call = this.inbound = this.watcher = this.controller = undefined;
+    this.controller = undefined;
     for (let child = this.lastChild; child; child = this.lastChild) {
       child.leaveParent();
       child.attachTo(this.parent);
@@ -103,6 +143,15 @@ export class Scope {
 /** The nearest scope, from this one upwards, that has not ended. */
 export function binding(scope: Scope | undefined): Scope | undefined {
   while (scope?.ended) scope = scope.parent;
+  return scope;
+}
+
+/**
+ * The scope that binds a call which begins in this one's async context. A socket or timer keeps the
+ * context that made it for good, so a cancellation counts only while the method that it cut runs.
+ */
+export function inForce(scope: Scope | undefined): Scope | undefined {
+  while (scope?.isOver) scope = scope.parent;
   return scope;
 }
 

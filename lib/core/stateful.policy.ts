@@ -1,4 +1,5 @@
 import type { Call } from './call.js';
+import { mapKey } from './fingerprint.js';
 import { ResilienceConfigError } from './errors.js';
 import { standaloneHost } from './host.js';
 import { Partitions, type SharingSettings, type State, type StateClass } from './partitions.js';
@@ -33,14 +34,23 @@ export abstract class StatefulPolicy<
   step(call: Call, next: Next): Step {
     const { cancellation } = call;
     if (cancellation) return Promise.reject(call.cancelledError(cancellation));
-    let state: T;
+    const { whole } = this.states;
+    if (whole) return this.guard(whole, call, next);
+    let partition: string;
     try {
-      state = this.states.select(call, this.settings);
+      // Each method brings its own `partitionBy`.
+      partition = mapKey(
+        this.settings.partitionBy?.apply(call.invocation.target, call.args as []) ?? '',
+      );
     } catch (error) {
       return Promise.reject(error);
     }
-    return this.guard(state, call, next);
+    const state = this.states.get(partition);
+    return state ? this.guard(state, call, next) : this.withoutRoom(call, next, partition);
   }
+
+  /** For a call whose partition is new, while all `maxPartitions` are busy. */
+  protected abstract withoutRoom(call: Call, next: Next, partition: string): Step;
 
   protected abstract guard(state: T, call: Call, next: Next): Step;
 }

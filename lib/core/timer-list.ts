@@ -1,4 +1,5 @@
-import { backgroundTimer, now } from './clock.js';
+import { setImmediate } from 'node:timers';
+import { backgroundTimer, hasFakeTimers, now } from './clock.js';
 import { LinkedList, type ListNode } from './linked-list.js';
 
 interface Entry {
@@ -6,6 +7,10 @@ interface Entry {
   fire(subject: unknown): void;
   readonly subject: unknown;
 }
+
+/** A timer that is this late may have answers waiting behind it, which a stall kept us from reading. */
+const LATE_MS = 10;
+const MAX_GRACE_MS = 50;
 
 export type TimerHandle = ListNode<Entry> | NodeJS.Timeout;
 
@@ -25,7 +30,7 @@ export class TimerList {
   /** `fire` is given `subject`, so that a caller in a hurry need not make a closure. */
   start<T>(startedAt: number, fire: (subject: T) => void, subject?: T): TimerHandle {
     // Tests swap and clear fake timers between calls, which would strand a shared one.
-    if ('clock' in setTimeout) return setTimeout(fire, this.durationMs, subject as T);
+    if (hasFakeTimers()) return setTimeout(fire, this.durationMs, subject as T);
 
     const node = this.entries.push({ dueAt: startedAt + this.durationMs, fire, subject });
     if (!this.timer) this.arm(this.durationMs);
@@ -42,9 +47,19 @@ export class TimerList {
     if (this.entries.size === 0) this.timer?.unref();
   }
 
-  private arm(ms: number): void {
+  private arm(ms: number, isGrace = false): void {
     this.timer = backgroundTimer(ms, () => {
-      this.fireDue();
+      const lateMs = now() - (this.entries.first?.dueAt ?? Infinity);
+      if (isGrace) {
+        // Immediates run after I/O, even if other timers used up the grace.
+        setImmediate(() => {
+          this.fireDue();
+        });
+      } else if (lateMs > LATE_MS) {
+        this.arm(Math.min(lateMs, MAX_GRACE_MS), true);
+      } else {
+        this.fireDue();
+      }
     });
     if (this.keepsProcessAlive) this.timer.ref();
   }

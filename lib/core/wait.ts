@@ -1,11 +1,13 @@
 import type { Call } from './call.js';
-import { type Cancellation, Scope } from './scope.js';
+import type { Cancellation, Scope } from './scope.js';
 
 type Cleanup = () => void;
 type Start<T> = (
   resolve: (value: T) => void,
   reject: (error: unknown) => void,
 ) => Cleanup | undefined;
+
+type Join<T> = (admit: (value: T | undefined) => void) => Cleanup | undefined;
 
 class Wait<T> {
   private cleanup: Cleanup | undefined;
@@ -17,13 +19,14 @@ class Wait<T> {
     private readonly resolve: (value: T) => void,
     private readonly reject: (error: unknown) => void,
   ) {
-    this.scope = new Scope(call.scope);
+    this.scope = call.newScope();
     this.scope.watcher = this;
   }
 
   begin(start: Start<T>): void {
-    if (this.scope.cancellation) {
-      this.onCancel(this.scope.cancellation);
+    const { cancellation } = this.call;
+    if (cancellation) {
+      this.onCancel(cancellation);
       return;
     }
     try {
@@ -81,7 +84,7 @@ export function unlessCancelled<T>(call: Call, start: () => T | PromiseLike<T>):
 export function queueUp<T>(
   call: Call,
   limitMs: number | undefined,
-  join: (admit: (value: T | undefined) => void) => Cleanup | undefined,
+  join: Join<T>,
 ): Promise<T | undefined> {
   const { host } = call.invocation.site;
   return waitFor<T | undefined>(call, (resolve) => {
@@ -98,6 +101,28 @@ export function queueUp<T>(
       stopListening();
     };
   });
+}
+
+/** Makes a waiter leave its queue, unadmitted, when the method's breaker opens. */
+export function whileClosed<T>({ invocation: { gate } }: Call, join: Join<T>): Join<T> {
+  if (!gate) return join;
+  return (admit) => {
+    const leave = join(admit);
+    if (!leave) return undefined;
+    const stopListening = gate.onOpen(() => {
+      admit(undefined);
+    });
+    return () => {
+      leave();
+      stopListening();
+    };
+  };
+}
+
+/** The breaker's refusal, if that is why a waiter was not admitted. */
+export function refusedByBreaker(call: Call): Promise<never> | undefined {
+  const { gate } = call.invocation;
+  return gate?.state === 'open' ? gate.refuse(call) : undefined;
 }
 
 /** Resolves with true after `ms`, or with false once `interrupt` or a shutdown cuts it short. */

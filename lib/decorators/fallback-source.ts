@@ -37,6 +37,15 @@ type FallbackFunction<Result> = (
   ...args: UserValue[]
 ) => FallbackResult<Result>;
 
+/** Whether a function's first parameter is text or a number, and so was meant for an argument. */
+type TakesNoError<Fallback> = Fallback extends (first: infer First, ...args: never) => unknown
+  ? unknown extends First
+    ? false
+    : [First] extends [string | number | bigint]
+      ? true
+      : false
+  : false;
+
 type InlineSource<Result> =
   FallbackFunction<Result> | { value: FallbackResult<Result> } | StaleSource;
 
@@ -63,7 +72,9 @@ type FittingNames<Owner, Result> = {
 type CheckedName<Name extends string | symbol, Owner, Result> = (AnyFunction extends Owner
   ? { is: Name }
   : Member<Owner, Name> extends FallbackFunction<Result>
-    ? { is: Name }
+    ? TakesNoError<Member<Owner, Name>> extends true
+      ? { is: `${Name & string}() is given the error first, and then the arguments` }
+      : { is: Name }
     : Member<Owner, Name> extends AnyFunction
       ? { is: `the result of ${Name & string}() does not fit this method` }
       : { is: `this class has no method ${Name & string}()` | FittingNames<Owner, Result> })['is'];

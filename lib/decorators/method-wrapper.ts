@@ -3,12 +3,14 @@ import { defer, from, mergeMap, type Observable } from 'rxjs';
 import { type Call, Invocation } from '../core/call.js';
 import { isAbortSignal } from '../core/caller-signal.js';
 import { currentCall } from '../core/context.js';
+import { callDetached } from '../core/detached.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { invoke, observe } from '../core/invoke.js';
+import { undeclaredObservable } from '../core/run-work.js';
 import type { AnyFunction } from '../core/types.js';
 import { type Binding, BINDING, ownRuntime } from '../pipeline/binding.js';
-import type { MethodDeclaration } from '../pipeline/declaration.js';
-import { declaredReturn } from '../pipeline/method-traits.js';
+import { isOnlyDetached, type MethodDeclaration } from '../pipeline/declaration.js';
+import { declaredReturn, transportOf } from '../pipeline/method-traits.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 
 type Owner = object & { [BINDING]?: Binding };
@@ -43,6 +45,14 @@ function callersSignal(
   throw new ResilienceConfigError(label, 'its @Signal() parameter was passed something else.');
 }
 
+/** Gives a caller that expects an Observable the real error, in place of "pipe is not a function". */
+function refuseSubscribers(promise: Promise<unknown>, invocation: Invocation): Promise<unknown> {
+  const refuse = (): never => {
+    throw undeclaredObservable(invocation);
+  };
+  return Object.assign(promise, { pipe: refuse, subscribe: refuse });
+}
+
 function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
   const work = ({ invocation: { target, args } }: Call): unknown => {
     const { signalIndex } = declaration;
@@ -50,12 +60,18 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
     return method.apply(target, Object.assign([...args], { [signalIndex]: currentCall().signal }));
   };
 
+  let mistakenForPromise = false;
   const asPromise = (self: unknown, args: unknown[]): Promise<unknown> => {
     try {
       const pipeline = findPipeline(self, declaration);
       if ('then' in pipeline) return pipeline.then(() => asPromise(self, args));
       const signal = callersSignal(pipeline, args, declaration.signalIndex);
-      return invoke(pipeline.run, new Invocation(pipeline, self, args), work, signal);
+      const invocation = new Invocation(pipeline, self, args);
+      const promise = invoke(pipeline.run, invocation, work, signal);
+      // Once it is known, a caller that is turned away or queued must be told as well.
+      mistakenForPromise =
+        invocation.mistakenForPromise || (mistakenForPromise && !invocation.started);
+      return mistakenForPromise ? refuseSubscribers(promise, invocation) : promise;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -74,7 +90,14 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
 
   return function wrapper(this: unknown, ...args: unknown[]): unknown {
     // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
-    return declaration.wrapper === wrapper ? protect(this, args) : method.apply(this, args);
+    if (declaration.wrapper !== wrapper) return method.apply(this, args);
+    // A handler keeps its request, and only its client is ignored.
+    if (!declaration.detached || transportOf(Reflect.get(declaration.holder, declaration.key))) {
+      return protect(this, args);
+    }
+    return callDetached(() =>
+      isOnlyDetached(declaration) ? method.apply(this, args) : protect(this, args),
+    );
   };
 }
 

@@ -2,12 +2,14 @@ import * as v from 'valibot';
 import type { BulkheadOptions } from '../bulkhead/bulkhead.options.js';
 import type { CircuitBreakerOptions } from '../circuit-breaker/circuit-breaker.options.js';
 import type { PriorityLevel } from '../core/call.js';
+import type { CancelOnOptions } from '../core/client.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { type Duration, name, oneOf, options, parse } from '../core/options.js';
 import type { HedgeOptions } from '../hedge/hedge.options.js';
 import { type IdempotentOptions, idempotentSchema } from '../idempotency/idempotency.options.js';
 import { methodDeclaration } from '../pipeline/declaration.js';
-import { checkStage } from '../pipeline/module-options.js';
+import { merge } from '../pipeline/merge.js';
+import { cancelOnSchema, checkStage } from '../pipeline/module-options.js';
 import { type StageKey, STAGES } from '../pipeline/stages.js';
 import type { OutboundRateLimitOptions } from '../rate-limit/rate-limit.options.js';
 import type { RetryOptions } from '../retry/retry.options.js';
@@ -65,6 +67,24 @@ export function Priority(level: PriorityLevel): ResilienceDecorator {
   return createDecorator('Priority', (declared, where) => {
     refuseRepeat(declared.priority, where);
     declared.priority = parse(oneOf('low', 'normal', 'critical'), level, where);
+  });
+}
+
+/** Lets a client's leaving or deadline cancel every call below the handler. Bare, it means both. */
+export function CancelOn(
+  options: CancelOnOptions = { disconnect: true, deadline: true },
+): ResilienceDecorator {
+  return createDecorator('CancelOn', (declared, where) => {
+    refuseRepeat(declared.cancelOn, where);
+    declared.cancelOn = merge(parse(cancelOnSchema, options, where));
+  });
+}
+
+/** Runs the method as `detach` would: for work that several callers share, or that outlives them. */
+export function Detached(): ResilienceDecorator {
+  return createDecorator('Detached', (declared, where) => {
+    refuseRepeat(declared.detached, where);
+    declared.detached = true;
   });
 }
 

@@ -14,7 +14,7 @@ const MAX_REPORTS = 200;
 export interface NamedBreakers {
   readonly identity: Identity;
   readonly whole: FleetBreaker | undefined;
-  get(partition: unknown): FleetBreaker;
+  get(partition: unknown): FleetBreaker | undefined;
   peek(partition: unknown): FleetBreaker | undefined;
   all(): FleetBreaker[];
 }

@@ -3,7 +3,7 @@ import type {
   CircuitBreakerOptions,
   CircuitBreakerSettings,
 } from '../circuit-breaker/circuit-breaker.options.js';
-import { CircuitBreakerPolicy, refuse } from '../circuit-breaker/circuit-breaker.policy.js';
+import { CircuitBreakerPolicy } from '../circuit-breaker/circuit-breaker.policy.js';
 import type { Call } from '../core/call.js';
 import { type Identity, Partitions } from '../core/partitions.js';
 import { pass, type Step } from '../core/passage.js';
@@ -53,7 +53,7 @@ export class FleetBreakerPolicy extends CircuitBreakerPolicy {
         const isCurrent = probe.epoch === breaker.epoch;
         if (granted && isCurrent) return super.runProbe(probe, call, next);
         breaker.dropProbe(probe, granted);
-        return isCurrent ? refuse(breaker, call) : pass(this.guard(breaker, call, next), next);
+        return isCurrent ? breaker.refuse(call) : pass(this.guard(breaker, call, next), next);
       },
       (error: unknown) => {
         breaker.dropProbe(probe, true);

@@ -8,8 +8,8 @@ import { withoutStack } from '../core/errors.js';
 import { named } from '../core/partitions.js';
 import { pass } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
-import { Scope } from '../core/scope.js';
-import { waitFor } from '../core/wait.js';
+import type { Scope } from '../core/scope.js';
+import { refusedByBreaker, waitFor } from '../core/wait.js';
 import type { FleetLink } from './fleet-link.js';
 import { type FleetSlot, SlotPool } from './slot-pool.js';
 import type { Ticket } from './slot-queue.js';
@@ -23,14 +23,16 @@ class Admission implements Ticket {
   hasLocalSlot = false;
   private readonly givesUpAt: number;
   private timer: NodeJS.Timeout | undefined;
+  private readonly stopListening: (() => void) | undefined;
 
   constructor(
     private readonly slots: Slots,
     call: Call,
     readonly rank: Ticket['rank'],
   ) {
-    this.scope = new Scope(call.scope);
+    this.scope = call.newScope();
     this.givesUpAt = call.invocation.now + (slots.settings.queueTimeout ?? Infinity);
+    this.stopListening = call.invocation.gate?.onOpen(this.shed);
   }
 
   readonly shed = (): void => {
@@ -46,6 +48,7 @@ class Admission implements Ticket {
 
   end(): void {
     clearTimeout(this.timer);
+    this.stopListening?.();
     this.scope.end();
   }
 }
@@ -89,6 +92,8 @@ export class FleetBulkheadPolicy extends BulkheadPolicy {
       admission.end();
       pool.queue.leave(admission);
       if (error !== undefined && error === admission.refusal) {
+        const refusal = refusedByBreaker(call);
+        if (refusal) return refusal;
         invocation.emit({ type: 'bulkhead-rejected', ...named(slots.identity) });
       }
       throw error;

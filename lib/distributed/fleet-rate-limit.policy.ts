@@ -2,14 +2,19 @@ import type { Call } from '../core/call.js';
 import { LinkedList } from '../core/linked-list.js';
 import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
-import { queueUp, unlessCancelled } from '../core/wait.js';
+import { queueUp, unlessCancelled, whileClosed } from '../core/wait.js';
 import type { Quota } from '../rate-limit/quota.js';
 import type { OutboundRateLimitOptions } from '../rate-limit/rate-limit.options.js';
-import { OutboundRateLimitPolicy, refuse } from '../rate-limit/rate-limit.policy.js';
+import { OutboundRateLimitPolicy, refuse, waitForTurn } from '../rate-limit/rate-limit.policy.js';
 import type { FleetLink } from './fleet-link.js';
 
 /** How long a refusal spares further round trips. A turn that is given back may end it early. */
 const TRUST_REFUSAL_MS = 1000;
+
+/** A turn that was missed by more, as in a stall, belongs to a stretch that has passed. */
+const MAX_LATE_MS = 25;
+/** A process that is always late keeps to its local quota, rather than never start. */
+const MAX_BOOKINGS = 5;
 
 /** This instance's part of the fleet's queue for one quota. */
 class Line {
@@ -43,7 +48,17 @@ export class FleetRateLimitPolicy extends OutboundRateLimitPolicy {
     super(options);
   }
 
-  protected override async guard(quota: Quota, call: Call, next: Next): Promise<unknown> {
+  protected override guard(quota: Quota, call: Call, next: Next): Promise<unknown> {
+    return this.book(quota, call, next, 1);
+  }
+
+  /** The fleet remembers every partition, so there is need of room only while it is out of reach. */
+  protected override withoutRoom(call: Call, next: Next, partition: string): Promise<unknown> {
+    if (!this.link.isUp) return super.withoutRoom(call, next, partition);
+    return this.guard(this.states.create(partition), call, next);
+  }
+
+  private async book(quota: Quota, call: Call, next: Next, booking: number): Promise<unknown> {
     const { link } = this;
     if (!link.isUp) return super.guard(quota, call, next);
     const { limit, interval, maxWait } = quota.settings;
@@ -78,16 +93,24 @@ export class FleetRateLimitPolicy extends OutboundRateLimitPolicy {
       return refuse(quota, call, waitMs);
     }
 
+    const turnAt = invocation.now + waitMs;
+    const join = whileClosed<true>(call, (admit) => line.join(admit, waitMs));
     // A shutdown ends waits, but must not refuse a call that has none.
     const isDue =
       (waitMs === 0 && link.host.stopped) ||
       ((waitMs === 0 || waitMs < call.remainingMs) &&
-        (await queueUp<true>(call, undefined, (admit) => line.join(admit, waitMs)).catch(giveUp)));
+        (await queueUp(call, undefined, join).catch(giveUp)));
     if (!isDue) {
       giveBack();
       return refuse(quota, call, waitMs);
     }
-    quota.note(invocation.now);
-    return next(call);
+
+    // The local quota holds back what the fleet's turns would bunch together after a delay.
+    const localWaitMs = quota.waitMs(invocation.tick());
+    if (invocation.now + localWaitMs - turnAt > MAX_LATE_MS && booking < MAX_BOOKINGS) {
+      giveBack();
+      return this.book(quota, call, next, booking + 1);
+    }
+    return quota.tryTake(invocation.now) ? next(call) : waitForTurn(quota, call, next);
   }
 }

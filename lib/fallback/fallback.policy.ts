@@ -1,5 +1,8 @@
-import { Call, invocationsFrom, type Work } from '../core/call.js';
+import { isObservable, lastValueFrom } from 'rxjs';
+import { Call, type Work } from '../core/call.js';
 import { isIdempotencyError, readError } from '../core/classify.js';
+import { noteDegraded } from '../core/degradations.js';
+import { indexOfUsedStream } from '../core/one-shot.js';
 import { parse } from '../core/options.js';
 import type { Passage } from '../core/passage.js';
 import { SteppingPolicy } from '../core/policy.js';
@@ -10,6 +13,10 @@ import { StaleCache } from './stale-cache.js';
 
 export interface Alternative extends FallbackSettings {
   readonly source: StaleCache | ((error: unknown, call: Call) => unknown);
+  /** For a function: how many of the method's arguments it reads. */
+  readonly arity?: number;
+  /** On a route with `@Res()`, where nothing else would send what it returns. */
+  readonly sends?: boolean;
 }
 
 /** Tries its alternatives in order, each as a `catch` around the ones before it. */
@@ -60,16 +67,18 @@ class SafetyNet implements Passage {
         const isDenied = [first, error].some((it) => readError(it)?.denied);
         if (isDenied || (!isHandled && isAnswer(call, first))) alternative.source.forget(key);
       }
-      const work = isHandled && workOf(alternative, key, error);
+      const work = isHandled && canStandIn(alternative, call) && workOf(alternative, key, error);
       if (!work) continue;
 
       const fallback = new Call(call.invocation, call.scope, work);
       fallback.isFallback = true;
       try {
         call.invocation.tick();
-        return await runWork(fallback, () => {
+        const answer = await runWork(fallback, () => {
           announce(call, alternative.label, first);
         });
+        if (alternative.sends) await send(call, alternative, answer);
+        return answer;
       } catch (thrown) {
         error = thrown;
       }
@@ -82,7 +91,7 @@ class SafetyNet implements Passage {
     invocation.afterOutput(() => {
       const good = invocation.stream?.flowing ? invocation.stream.lastGood : { value };
       // A replay, or a result built on a fallback, would make old data look fresh.
-      if (!good || invocation.degraded || invocation.answeredBy === 'replay') return;
+      if (!good || invocation.degradations || invocation.answeredBy === 'replay') return;
       this.alternatives.forEach(({ source }, index) => {
         const key = keys[index];
         if (source instanceof StaleCache && key !== undefined) source.remember(key, good.value);
@@ -107,6 +116,18 @@ function handles({ handleIf }: Alternative, call: Call, error: unknown): boolean
   return (handleIf && host.ask('handleIf', () => Boolean(handleIf(error)))) ?? kind !== 'permanent';
 }
 
+/** Not after a part of the response has left, nor with a stream that the method has used. */
+function canStandIn({ arity = 0 }: Alternative, { invocation, args }: Call): boolean {
+  if (invocation.route?.writer?.begun) return false;
+  return indexOfUsedStream(args.slice(0, arity), invocation.abandonedRuns > 0) < 0;
+}
+
+async function send({ invocation }: Call, { arity }: Alternative, answer: unknown): Promise<void> {
+  const value = isObservable(answer) ? await lastValueFrom(answer) : answer;
+  // A function that returns nothing answers by itself, as the handler does.
+  if (value !== undefined || arity === undefined) invocation.route?.writer?.send(value);
+}
+
 function isAnswer({ cancellation, invocation }: Call, error: unknown): boolean {
   if (cancellation || isIdempotencyError(error)) return false;
   return invocation.site.host.classify(error) === 'permanent';
@@ -126,7 +147,6 @@ function workOf(
 function announce(call: Call, label: string, error: unknown): void {
   const { invocation } = call;
   invocation.answeredBy = 'fallback';
-  for (const affected of invocationsFrom(call)) affected.degraded = true;
-  invocation.inbound?.noteDegraded(label);
+  noteDegraded(call, label);
   invocation.emit({ type: 'fallback', policy: invocation.site.label, label, error });
 }

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { Invocation } from '../core/call.js';
 import { credentialsOf, scopeOf, type ScopeFunction } from '../core/caller.js';
 import { now } from '../core/clock.js';
-import { mapKey } from '../core/digest.js';
+import { mapKey } from '../core/fingerprint.js';
 import { isObject } from '../core/types.js';
 import type { StaleSettings } from './fallback.options.js';
 

@@ -2,8 +2,8 @@ import type { Call } from '../core/call.js';
 import { LearntDuration } from '../core/learnt-duration.js';
 import { parse } from '../core/options.js';
 import type { Next } from '../core/policy.js';
-import { StatefulPolicy } from '../core/stateful.policy.js';
 import { TimerList } from '../core/timer-list.js';
+import { RepeatingPolicy } from '../retry/repeating.policy.js';
 import { RetryBudget } from '../retry/retry-budget.js';
 import { HedgedRace } from './hedged-race.js';
 import {
@@ -20,7 +20,7 @@ const learntDelays = new WeakMap<
 >();
 
 /** Starts a second attempt when the first is slow, and takes whichever succeeds first. */
-export class HedgePolicy extends StatefulPolicy<HedgeSettings, RetryBudget> {
+export class HedgePolicy extends RepeatingPolicy<HedgeSettings> {
   private timers: TimerList | undefined;
 
   constructor(options: HedgeOptions = {}) {
@@ -28,15 +28,16 @@ export class HedgePolicy extends StatefulPolicy<HedgeSettings, RetryBudget> {
   }
 
   protected guard(budget: RetryBudget, call: Call, next: Next): Promise<unknown> {
-    const { delay, maxHedges } = this.settings;
+    const { delay, maxHedges, idempotent } = this.settings;
     const learnt = this.learntDelay(budget, call);
     const delayMs = typeof delay === 'number' ? delay : learnt?.ms;
     if (delayMs !== undefined && delayMs !== this.timers?.durationMs) {
       this.timers = new TimerList(delayMs);
     }
+    call.invocation.mayRepeat();
     budget.deposit(call.invocation.now);
     const timers = delayMs === undefined ? undefined : this.timers;
-    return new HedgedRace(call, next, { budget, maxHedges, timers, learnt }).run();
+    return new HedgedRace(call, next, { budget, maxHedges, idempotent, timers, learnt }).run();
   }
 
   private learntDelay(budget: RetryBudget, { invocation }: Call): LearntDuration | undefined {

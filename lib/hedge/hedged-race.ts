@@ -1,16 +1,19 @@
 import type { Call } from '../core/call.js';
-import { abortError } from '../core/errors.js';
+import { abortError, ResilienceConfigError } from '../core/errors.js';
 import type { LearntDuration } from '../core/learnt-duration.js';
 import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
-import { Scope } from '../core/scope.js';
+import type { Scope } from '../core/scope.js';
+import { wasStalled, watchForStalls } from '../core/stalls.js';
 import type { TimerHandle, TimerList } from '../core/timer-list.js';
 import { ignore } from '../core/types.js';
+import { obstacleToRepeat } from '../retry/repeatable.js';
 import type { RetryBudget } from '../retry/retry-budget.js';
 
 interface Rules {
   readonly budget: RetryBudget;
   readonly maxHedges: number;
+  readonly idempotent: boolean;
   /** Absent while a learnt delay has too few samples. */
   readonly timers: TimerList | undefined;
   readonly learnt: LearntDuration | undefined;
@@ -45,7 +48,7 @@ export class HedgedRace {
 
   private launch(): void {
     const { call, rules } = this;
-    const scope = new Scope(call.scope);
+    const scope = call.newScope();
     const attempt = call.derive(scope);
     attempt.attempt += this.hedges;
     this.running.add(scope);
@@ -73,6 +76,7 @@ export class HedgedRace {
     const { budget } = this.rules;
     const isStruggling = invocation.gate !== undefined && invocation.gate.state !== 'closed';
     if (this.over || call.cancellation || invocation.stream?.flowing || isStruggling) return;
+    if (obstacleToRepeat(call, this.rules.idempotent, true)) return;
     if (!budget.tryWithdraw(invocation.tick())) {
       invocation.emit({ type: 'hedge-withheld', ...named(budget.identity) });
       return;
@@ -85,7 +89,9 @@ export class HedgedRace {
     if (this.over) return;
     // If a hedge won, the first attempt would have taken at least this long.
     const time = this.call.invocation.now;
-    this.rules.learnt?.record(time - this.startedAt, time);
+    const { learnt } = this.rules;
+    if (learnt) watchForStalls(time);
+    if (learnt && !wasStalled(this.startedAt, time)) learnt.record(time - this.startedAt, time);
     this.finish(scope);
     this.resolve(value);
   }
@@ -93,7 +99,11 @@ export class HedgedRace {
   private failed(scope: Scope, attempt: Call, error: unknown): void {
     if (this.over) return;
     const { call } = this;
-    const isFinal = call.cancellation ?? call.invocation.site.host.classify(error) === 'permanent';
+    // A hedge that was refused a key has not heard from the dependency.
+    const isAnswer =
+      call.invocation.site.host.classify(error) === 'permanent' &&
+      !(error instanceof ResilienceConfigError);
+    const isFinal = call.cancellation ?? isAnswer;
     // A hedge that was shed says less than the failure of an attempt that ran.
     if (isFinal || attempt.startedAt !== undefined || !this.failure) this.failure = { error };
     this.running.delete(scope);
@@ -109,7 +119,8 @@ export class HedgedRace {
     this.running.delete(winner);
     winner.end();
     for (const loser of this.running) {
-      loser.cancel({ reason: abortError('Another attempt answered first') });
+      if (this.call.invocation.interruption) loser.end();
+      else loser.cancel({ reason: abortError('Another attempt answered first') });
     }
   }
 }

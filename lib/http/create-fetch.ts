@@ -24,7 +24,7 @@ export function fetchOn(runtime: Runtime, options: FetchOptions, where: string):
   );
   const replacedFetch = globalThis.fetch;
 
-  return async (input, init) => {
+  const send: typeof fetch = (input, init) => {
     if (Exchange.isSending(input)) return replacedFetch(input, init);
     const outgoing = new OutgoingRequest(input, init, baseUrl);
     if (outgoing.signal && !isAbortSignal(outgoing.signal)) {
@@ -39,6 +39,14 @@ export function fetchOn(runtime: Runtime, options: FetchOptions, where: string):
     }
     // Looked up for each call, so that tracing and mocks that patch it later apply.
     return new Exchange(outgoing, globalThis.fetch).run(pipeline);
+  };
+  // Not `async`: the caller must get the very promise that a cancellation marks as handled.
+  return (input, init) => {
+    try {
+      return send(input, init);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   };
 }
 

@@ -1,5 +1,5 @@
 import { type Call, Invocation, invocationsFrom } from '../core/call.js';
-import { causeChain, readError } from '../core/classify.js';
+import { causeChain, isUncertain, readError } from '../core/classify.js';
 import { scopes } from '../core/context.js';
 import { isHttpException, isTransientStatus } from '../core/error-shapes.js';
 import { withoutStack } from '../core/errors.js';
@@ -43,6 +43,8 @@ export class Exchange {
   round = 0;
   /** A write was redirected to an origin that does not get its key. */
   lostKey = false;
+  /** The client's options say that every method is safe to repeat. */
+  isDeclaredSafe = false;
   private readonly sentTo = new Set<string>();
   private readonly transfers = new Set<Transfer>();
 
@@ -57,31 +59,51 @@ export class Exchange {
     return target instanceof Exchange && target.sentTo.has(urlOf(input));
   }
 
-  async run(pipeline: Pipeline): Promise<Response> {
+  run(pipeline: Pipeline): Promise<Response> {
     const { outgoing } = this;
     const invocation = new Invocation(pipeline, this, [outgoing.url, outgoing.request]);
+    invocation.copiesInput = true;
     const start = (call: Call): Promise<unknown> =>
       // A derived call gives each attempt a context, whichever stages are on.
-      pipeline.run(call.derive()).catch((error: unknown) => {
-        this.reportFailure(call, error);
-        if (error instanceof HttpResponseError) return error.response;
-        throw error;
-      });
+      pipeline.run(call.derive()).then(
+        (response) => this.finish(response),
+        (error: unknown) => {
+          this.reportFailure(call, error);
+          if (error instanceof HttpResponseError) return this.finish(error.response);
+          this.finish(undefined);
+          throw error;
+        },
+      );
+    const work = (call: Call): Promise<Response> => this.attempt(call);
+    return invoke(start, invocation, work, outgoing.signal) as Promise<Response>;
+  }
 
-    let response: unknown;
+  private finish(response: unknown): unknown {
+    for (const transfer of this.transfers) {
+      if (response && transfer.response === response) transfer.handOver(this.outgoing);
+      else transfer.discard();
+    }
+    this.transfers.clear();
+    return response;
+  }
+
+  /** Until it is known to have done nothing, a write without a key holds back its callers' retries. */
+  private async attempt(call: Call): Promise<Response> {
+    const { request, hasIdempotencyKey } = this.outgoing;
+    if (this.isDeclaredSafe || hasIdempotencyKey || isIdempotentMethod(request.method)) {
+      return this.transfer(call);
+    }
+    const callers = [...invocationsFrom(call.enclosing)];
+    for (const caller of callers) caller.unsafeWrites++;
     try {
-      response = await invoke(start, invocation, (call) => this.attempt(call), outgoing.signal);
-      return response as Response;
-    } finally {
-      for (const transfer of this.transfers) {
-        if (response && transfer.response === response) transfer.handOver(outgoing);
-        else transfer.discard();
-      }
-      this.transfers.clear();
+      return await this.transfer(call);
+    } catch (error) {
+      if (!isUncertain(error)) for (const caller of callers) caller.unsafeWrites--;
+      throw error;
     }
   }
 
-  private async attempt(call: Call): Promise<Response> {
+  private async transfer(call: Call): Promise<Response> {
     // Not before now: had this attempt been refused, the last response would be the answer.
     for (const earlier of this.transfers) {
       if (earlier.round === this.round) continue;

@@ -1,16 +1,10 @@
 import type { Call } from '../core/call.js';
 import { now } from '../core/clock.js';
-import type { Scope } from '../core/scope.js';
 import { parseTimeoutHeader } from '../transports/http/watch-client.js';
 
 const HEADER = 'x-request-timeout-ms';
 /** A server may give up this long before a deadline that it sees it cannot meet. */
 const EARLY_SURRENDER_MS = 1000;
-
-function clientDeadlineOf(scope: Scope | undefined): number {
-  while (scope && !scope.inbound) scope = scope.parent;
-  return scope?.ownDeadline ?? Infinity;
-}
 
 /** The time that one attempt tells the server it has. */
 export class PassedDeadline {
@@ -22,13 +16,14 @@ export class PassedDeadline {
 
   /** A value that the caller wrote, or forwarded from its own client, is only ever shortened. */
   readonly stamp = (headers: Headers): void => {
-    const { scope, remainingMs } = this.call;
+    const { scope, remainingMs, invocation } = this.call;
     const givenMs = parseTimeoutHeader(headers.get(HEADER));
     // Rounded up, so that our own timer is the first to fire. 0 would mean none.
     this.sentMs = Math.max(1, Math.ceil(Math.min(remainingMs, givenMs)));
     this.sentAt = now();
     if (this.sentMs === Infinity) return;
-    this.isClients = givenMs < remainingMs || clientDeadlineOf(scope) === scope?.deadline;
+    const clients = invocation.inbound?.client?.deadline ?? Infinity;
+    this.isClients = givenMs < remainingMs || (clients < Infinity && clients === scope?.deadline);
     headers.set(HEADER, String(this.sentMs));
   };
 

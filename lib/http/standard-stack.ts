@@ -29,7 +29,8 @@ const ADAPTERS: Partial<Record<string, Adapter>> = {
     ifRepeatable((call, next) => {
       const exchange = exchangeOf(call);
       const { request, hasIdempotencyKey } = exchange.outgoing;
-      const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
+      exchange.isDeclaredSafe = settings.idempotent === true;
+      const isSafe = exchange.isDeclaredSafe || isIdempotentMethod(request.method);
       if (!isSafe && !hasIdempotencyKey) return next(call);
       if (!isSafe) call.invocation.forbidsRetry = () => exchange.lostKey;
       return policy.intercept(call, (attempt) => {

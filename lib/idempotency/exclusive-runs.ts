@@ -58,7 +58,8 @@ export class ExclusiveRuns {
       if (last.kind !== 'error') return last.content;
       if (this.keeper.isFinal(last.content)) throw last.content;
     }
-    if (this.uncertain) (call.invocation.operation ??= {}).recovered = true;
+    const { operation } = call.invocation;
+    if (this.uncertain && operation) operation.recovered = true;
     return this.run(call);
   };
 
@@ -102,7 +103,7 @@ export async function resultOf(returned: unknown, { invocation }: Call): Promise
   const content: unknown = await returned;
   if (!isObservable(content)) return { kind: 'value', content };
   const { stream, site } = invocation;
-  if (!stream && !site.isHandler) throw undeclaredObservable(site.label);
+  if (!stream && !site.isHandler) throw undeclaredObservable(invocation);
   return { kind: 'values', content: await collect(content, site.label) };
 }
 

@@ -2,10 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { from } from 'rxjs';
 import type { Call } from '../core/call.js';
 import { isUncertain } from '../core/classify.js';
+import { noteDegraded } from '../core/degradations.js';
 import { digest } from '../core/digest.js';
 import { isResilienceError, permanent } from '../core/errors.js';
 import type { Host } from '../core/host.js';
 import type { Outbound } from '../core/inbound.js';
+import { Operation } from '../core/operation.js';
 import { CANCELLABLE, type Next, type Policy } from '../core/policy.js';
 import { ignore, isObject } from '../core/types.js';
 import { unlessCancelled } from '../core/wait.js';
@@ -73,7 +75,8 @@ export class IdempotencyPolicy implements Policy {
       // A transaction that left no record left nothing else either.
       const recovered = answer.recovered && !transactional;
       if (recovered) invocation.emit({ type: 'idempotent-recovered', policy: settings.name });
-      if (identity) invocation.operation = { id: claim.key, recovered };
+      if (identity) invocation.operation = Object.assign(new Operation(claim.key), { recovered });
+      else invocation.mayRepeat();
       const outcome = await this.runOnce(call, next, claim, identity !== undefined);
       if (outcome) return deliver(outcome);
       if (!isFirstBid) return this.refuse(call, 'KEY_IN_USE');
@@ -99,11 +102,15 @@ export class IdempotencyPolicy implements Policy {
           keeper.write(hasKey ? result : NO_RESULT),
         )
       : undefined;
+    // A route's record has them in its head.
+    let degradations = (): string[] | undefined =>
+      outbound || !invocation.degradations ? undefined : [...invocation.degradations];
     const method = async (attempt: Call): Promise<Result> => {
       // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
       if (attempt.cancellation) throw attempt.cancelledError(attempt.cancellation);
       if (held.lost) return this.refuse(call, 'KEY_IN_USE');
-      return settlement.annotate(await resultOf(call.work(attempt), attempt));
+      const result = await resultOf(call.work(attempt), attempt);
+      return settlement.annotate({ ...result, degraded: degradations() });
     };
     const runs = new ExclusiveRuns(method, keeper, transactions);
     const outbound = hasKey ? this.outboundOf(call) : undefined;
@@ -120,6 +127,9 @@ export class IdempotencyPolicy implements Policy {
       (content: unknown): Result => ({ kind: 'error', content }),
     );
 
+    // A late result is not built on the fallback that answers in its place.
+    const degraded = degradations();
+    degradations = () => degraded;
     const settled = settlement.conclude(outcome);
     // A result in hand is the caller's, even if the deadline passes while it is being saved.
     if (settled) await unlessCancelled(call, () => settled).catch(ignore);
@@ -152,6 +162,7 @@ export class IdempotencyPolicy implements Policy {
     call.invocation.emit({ type: 'idempotent-replay', policy: this.settings.name });
     if (stored.kind === 'response') return outbound?.replay(stored, this.handlerSends);
 
+    for (const label of stored.degraded ?? []) noteDegraded(call, label);
     outbound?.markReplayed(stored.head);
     // What was stored is an answer, whatever its kind: no policy outside may retry or replace it.
     if (stored.kind === 'error' && isObject(stored.content)) permanent(stored.content);

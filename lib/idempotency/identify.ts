@@ -1,8 +1,8 @@
 import type { Invocation } from '../core/call.js';
-import { isAbortSignal } from '../core/caller-signal.js';
 import { credentialsOf, scopeOf } from '../core/caller.js';
-import { canonical, digest } from '../core/digest.js';
+import { comparableArguments } from '../core/comparable.js';
 import { ResilienceConfigError } from '../core/errors.js';
+import { fingerprintOf } from '../core/fingerprint.js';
 import { isObject } from '../core/types.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
@@ -40,25 +40,6 @@ function callersKey(settings: IdempotentSettings, invocation: Invocation): strin
   throw new IdempotencyError('KEY_INVALID', name, '`key` must return a string or a number');
 }
 
-function isJob(value: unknown): value is { data: unknown; token?: unknown } {
-  return isObject(value) && 'data' in value && typeof value.moveToFailed === 'function';
-}
-
-/** Leaves out what differs between deliveries of one request. */
-function comparable(argument: unknown, index: number, args: readonly unknown[]): unknown {
-  // BullMQ passes the token of its lock after the job.
-  if (index === 1 && isJob(args[0]) && argument === args[0].token) return undefined;
-  if (!isObject(argument)) return argument;
-  if (isAbortSignal(argument)) return undefined;
-  const has = (method: string): boolean => typeof argument[method] === 'function';
-  if (isJob(argument)) return argument.data;
-  // A Mongoose document is an emitter too, but it is data.
-  if (has('toJSON') && !has('getMap')) return argument;
-  const isTransportContext =
-    has('getArgByIndex') || (has('getMap') && has('toHttp2Headers')) || (has('on') && has('emit'));
-  return isTransportContext ? undefined : argument;
-}
-
 /** A file whose bytes cannot be seen from here. A request or a socket is a stream, but no file. */
 function isUpload(argument: unknown): boolean {
   if (!isObject(argument)) return false;
@@ -78,9 +59,7 @@ function requestContent(settings: IdempotentSettings, invocation: Invocation): u
       'it takes a stream or a Blob, so two calls cannot be compared. Give @Idempotent a `fingerprint`.',
     );
   }
-  const content = args.map(comparable);
-  while (content.length > 0 && content.at(-1) === undefined) content.pop();
-  return content;
+  return comparableArguments(args);
 }
 
 /** Nothing for a call that has no key and needs none. */
@@ -118,7 +97,7 @@ export function identify(
     throw new ResilienceConfigError(site.label, '`fingerprint` must answer synchronously.');
   }
   return {
-    key: digest(canonical([name, scope ?? null, key])),
-    fingerprint: checked || route ? digest(canonical([content, credentials])) : '',
+    key: fingerprintOf([name, scope ?? null, key]),
+    fingerprint: checked || route ? fingerprintOf([content, credentials]) : '',
   };
 }

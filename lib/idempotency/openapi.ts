@@ -3,7 +3,7 @@ import { HTTP_CODE_METADATA, METHOD_METADATA } from '@nestjs/common/constants.js
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { PROBLEMS } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
-import { routeParameters } from './route-binding.js';
+import { routeParameters } from '../pipeline/route-parameters.js';
 
 // Spelt out, as @nestjs/swagger is not a dependency.
 const PARAMETERS = 'swagger/apiParameters';

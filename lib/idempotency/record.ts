@@ -11,6 +11,8 @@ export interface Result {
   readonly content: unknown;
   /** On a route, the status and headers that the handler had set. */
   readonly head?: ResponseHead;
+  /** The labels of the fallbacks that it was built on. */
+  readonly degraded?: readonly string[];
 }
 
 export type Replayable = Result | ({ readonly kind: 'response' } & WholeResponse);
@@ -23,7 +25,7 @@ interface Unreadable {
 export type Recordable = Replayable | Unreadable;
 
 type Stored =
-  | { kind: Result['kind']; content: Encoded; head?: ResponseHead }
+  | { kind: Result['kind']; content: Encoded; head?: ResponseHead; degraded?: readonly string[] }
   | ({ kind: 'response'; body: string } & ResponseHead)
   | Unreadable;
 
@@ -37,8 +39,8 @@ function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: numbe
       return versioned({ kind, status, headers, body: body.toString('base64') });
     }
   } else {
-    const { kind, content, head } = outcome;
-    const record = versioned({ kind, content: encodeValue(content, registry), head });
+    const { kind, content, head, degraded } = outcome;
+    const record = versioned({ kind, content: encodeValue(content, registry), head, degraded });
     if (Buffer.byteLength(record) <= maxBytes) return record;
   }
   throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
@@ -74,8 +76,8 @@ export function readRecord(text: string, registry: ClassRegistry): Replayable {
     case 'value':
     case 'values':
     case 'error': {
-      const { kind, content, head } = record;
-      return { kind, content: decodeValue(content, registry), head };
+      const { kind, content, head, degraded } = record;
+      return { kind, content: decodeValue(content, registry), head, degraded };
     }
     default:
       throw new Error('its kind is from a later release');

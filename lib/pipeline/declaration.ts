@@ -1,4 +1,5 @@
 import type { PriorityLevel } from '../core/call.js';
+import type { CancelOnOptions } from '../core/client.js';
 import type { AnyFunction } from '../core/types.js';
 import type {
   DegradeSource,
@@ -23,6 +24,8 @@ export interface Declared {
   stages: Partial<Record<StageKey, StageOptions>>;
   preset?: { readonly preset: string; readonly name?: string };
   priority?: PriorityLevel;
+  cancelOn?: CancelOnOptions;
+  detached?: boolean;
   idempotent?: IdempotentOptions;
   /** Top to bottom. */
   fallbacks: (FallbackSettings & { readonly source: FallbackSource })[];
@@ -36,6 +39,15 @@ export interface MethodDeclaration extends Declared {
   signalIndex?: number;
   /** The topmost of our wrappers, which runs the pipeline. */
   wrapper?: AnyFunction;
+}
+
+/** Whether `@Detached()` is all that it has, so that the method keeps its own kind of result. */
+export function isOnlyDetached(declared: MethodDeclaration): boolean {
+  const { detached, stages, fallbacks, degrades, preset, priority, idempotent, cancelOn } =
+    declared;
+  const others = [...Object.keys(stages), ...fallbacks, ...degrades];
+  const options = preset ?? priority ?? idempotent ?? cancelOn ?? declared.signalIndex;
+  return detached === true && others.length === 0 && options === undefined;
 }
 
 export function ownMethods(holder: object): Map<string | symbol, MethodDeclaration> | undefined {

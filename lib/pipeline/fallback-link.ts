@@ -23,6 +23,12 @@ function fallbackSource(
     if (!source.key && traits.transport !== 'http') {
       refuse('option "key" is required outside a route, as in { stale, key: (id) => id }.');
     }
+    if (traits.handlerSends) {
+      refuse(
+        'a route that takes @Res() returns no result to keep. Use @Res({ passthrough: true }) ' +
+          'and return it, or put the stale fallback on the provider that it calls.',
+      );
+    }
     return new StaleCache(source, configuration.scope);
   }
   if ('call' in source) {
@@ -40,6 +46,13 @@ function fallbackSource(
   }
   return (error, { invocation: { target, args } }) =>
     (Reflect.get(target as object, method) as AnyFunction).call(target, error, ...args);
+}
+
+function arityOf(source: FallbackSource, { members }: Method): number | undefined {
+  if ('value' in source || 'stale' in source) return undefined;
+  const fallback =
+    'call' in source ? source.call : (Reflect.get(members, source.method) as AnyFunction);
+  return Math.max(0, fallback.length - 1);
 }
 
 function isHandlerClass(source: DegradeSource): source is Type<DegradationHandler> {
@@ -77,9 +90,17 @@ export function fallbackLink(
   surroundings: Surroundings,
 ): Link | undefined {
   const alternatives = [
-    ...fallbacks.map((it) => ({ ...it, source: fallbackSource(it.source, method, surroundings) })),
-    ...degrades.map((it) => ({ ...it, source: degradeSource(it.source, method, surroundings) })),
-  ];
+    ...fallbacks.map((it) => ({
+      ...it,
+      source: fallbackSource(it.source, method, surroundings),
+      arity: arityOf(it.source, method),
+    })),
+    ...degrades.map((it) => ({
+      ...it,
+      source: degradeSource(it.source, method, surroundings),
+      arity: 0,
+    })),
+  ].map((it) => ({ ...it, sends: method.traits.handlerSends }));
   if (alternatives.length === 0) return undefined;
   const describes = alternatives.map(({ label }, index) => ({
     kind: index < fallbacks.length ? 'fallback' : 'degrade',

@@ -7,7 +7,7 @@ import {
 } from '../idempotency/idempotency.options.js';
 import { IdempotencyPolicy } from '../idempotency/idempotency.policy.js';
 import { describeRoute } from '../idempotency/openapi.js';
-import { bindToRequest, handlerSends } from '../idempotency/route-binding.js';
+import { bindToRequest } from '../idempotency/route-binding.js';
 import { merge } from './merge.js';
 import type { Method, Surroundings } from './method.js';
 import type { Link } from './pipeline.js';
@@ -48,15 +48,16 @@ export function idempotentLink(
     ...parsed,
     name: parsed.name ?? label,
     store: store ?? surroundings.defaultStore(where),
-    http: traits.transport === 'http' ? { handlerSends: handlerSends(type, key) } : undefined,
+    http: traits.transport === 'http' ? { handlerSends: traits.handlerSends } : undefined,
   };
   const problem = problemWith(settings, method);
   if (problem) throw new ResilienceConfigError(where, problem);
 
-  if (!parsed.name && label.includes('#')) {
-    surroundings.host.log.warnOnce(
-      `${where}: another class has the same name, so its keys depend on the order of imports. ` +
-        'Give both a `name`.',
+  if (!parsed.name && method.hasNamesake) {
+    throw new ResilienceConfigError(
+      where,
+      'another class has the same name, so its keys would depend on the order of imports. Give ' +
+        `both a \`name\`; to keep the stored keys, '${label}' here and '${label.replace(/#\d+$/, '')}' on the first.`,
     );
   }
   if (settings.http) {

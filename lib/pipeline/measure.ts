@@ -35,10 +35,12 @@ class Measurement implements Passage {
   }
 
   succeeded(): void {
+    this.call.finish(false);
     this.finish(successOutcome(this.call.invocation));
   }
 
   failed(error: unknown): undefined {
+    this.call.finish(true);
     this.finish(failureOutcome(this.call, error));
   }
 

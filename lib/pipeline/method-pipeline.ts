@@ -1,9 +1,10 @@
 import { ResilienceConfigError } from '../core/errors.js';
-import { classDeclaration, type MethodDeclaration } from './declaration.js';
+import { classDeclaration, isOnlyDetached, type MethodDeclaration } from './declaration.js';
 import { fallbackLink } from './fallback-link.js';
 import { idempotentLink } from './idempotent-link.js';
 import type { Method, Surroundings } from './method.js';
 import { type FixedLinks, Pipeline } from './pipeline.js';
+import { ResponseGuard } from './response-guard.js';
 
 function checkSignature({ label, traits }: Method, own: MethodDeclaration): void {
   const { returns, transport } = traits;
@@ -11,7 +12,11 @@ function checkSignature({ label, traits }: Method, own: MethodDeclaration): void
     const problem = 'it does nothing alone. Add @Timeout, or another policy, to the method.';
     throw new ResilienceConfigError(`@Signal on ${label}`, problem);
   }
-  if (typeof returns === 'object' && !transport) {
+  if (own.cancelOn && !transport) {
+    const problem = 'it belongs on a route, resolver or gRPC method, whose client it speaks of.';
+    throw new ResilienceConfigError(`@CancelOn on ${label}`, problem);
+  }
+  if (typeof returns === 'object' && !transport && !isOnlyDetached(own)) {
     throw new ResilienceConfigError(
       label,
       `it is declared to return ${returns.synchronous}, but a decorated method returns a promise. ` +
@@ -47,12 +52,17 @@ export function methodPipeline(
   const ownOrInherited = <Key extends 'fallbacks' | 'degrades'>(key: Key): MethodDeclaration[Key] =>
     (own[key].length > 0 || !inherited ? own : inherited)[key] as MethodDeclaration[Key];
   const alternatives = {
-    fallbacks: ownOrInherited('fallbacks'),
+    // A class's stale fallback is for those of its routes that return a result.
+    fallbacks: ownOrInherited('fallbacks').filter(
+      (it) => own.fallbacks.includes(it) || !(traits.handlerSends && 'stale' in it.source),
+    ),
     degrades: ownOrInherited('degrades'),
   };
   const idempotent = own.idempotent ?? inherited?.idempotent;
   const createLinks = (): FixedLinks => ({
     fallback: fallbackLink(alternatives, method, surroundings),
+    response:
+      traits.transport === 'http' ? { policy: new ResponseGuard(), describes: [] } : undefined,
     idempotent: idempotent && idempotentLink(idempotent, method, surroundings),
   });
   const links = createLinks();
@@ -63,6 +73,7 @@ export function methodPipeline(
     inherited,
     unsafeWrite: rollsBack ? undefined : traits.write,
     hasIdempotent: idempotent !== undefined,
+    handlerSends: traits.handlerSends,
   };
   return new Pipeline(host, request, traits.transport !== undefined, links, createLinks);
 }

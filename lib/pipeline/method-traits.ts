@@ -1,6 +1,7 @@
 import { RequestMethod } from '@nestjs/common';
 import { METHOD_METADATA, PATH_METADATA } from '@nestjs/common/constants.js';
 import { type AnyFunction, isObject } from '../core/types.js';
+import { handlerSends } from './route-parameters.js';
 
 export type Transport = 'http' | 'graphql' | 'rpc' | 'ws';
 
@@ -12,6 +13,8 @@ export interface MethodTraits {
   readonly write: string | undefined;
   readonly returns: 'observable' | 'promise-or-unknown' | { readonly synchronous: string };
   readonly isScheduledOnce: boolean;
+  /** A route that takes `@Res()`, so that what it returns is not its answer. */
+  readonly handlerSends: boolean;
 }
 
 // Spelt out, as the packages that define these keys are not dependencies.
@@ -24,6 +27,8 @@ const TRANSPORT_KEYS = [
   ['rpc', PATTERN],
   ['ws', 'websockets:message_mapping'],
 ] as const;
+const HANDLER_TYPE = 'microservices:handler_type';
+const EVENT_HANDLER = 2;
 const SCHEDULE_TIMEOUT = 'SCHEDULE_TIMEOUT_OPTIONS';
 
 const WRITES = new Map<unknown, string>([
@@ -48,6 +53,10 @@ export function handlesTransport(method: unknown, transport: Exclude<Transport, 
     typeof method === 'function' &&
     TRANSPORT_KEYS.some(([kind, key]) => kind === transport && Reflect.hasMetadata(key, method))
   );
+}
+
+export function isEventHandler(method: AnyFunction): boolean {
+  return Reflect.getMetadata(HANDLER_TYPE, method) === EVENT_HANDLER;
 }
 
 /** Whether a gRPC method takes one request or a stream of them; nothing for any other method. */
@@ -80,6 +89,7 @@ export function traitsOf(holder: object, key: string | symbol): MethodTraits {
       WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)) ??
       WRITES.get(grpcInputOf(method)),
     returns: declaredReturn(holder, key),
+    handlerSends: transportOf(method) === 'http' && handlerSends(holder.constructor, key),
     isScheduledOnce: Reflect.hasMetadata(SCHEDULE_TIMEOUT, method),
   };
 }

@@ -8,6 +8,8 @@ import type { Configuration } from './module-options.js';
 /** A decorated method, as one class has it. */
 export interface Method {
   readonly label: string;
+  /** Whether an earlier class of the same name has a decorated method of this name. */
+  readonly hasNamesake: boolean;
   readonly type: Type;
   /** Where its sibling methods are: the prototype, or the class for a static method. */
   readonly members: object;

@@ -1,9 +1,10 @@
 import * as v from 'valibot';
 import type { ScopeFunction } from '../core/caller.js';
+import type { CancelOnOptions } from '../core/client.js';
 import { isPolicy } from '../core/compose.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import type { ClassifierOptions } from '../core/host.js';
-import { callback, name, options, parse, parsed } from '../core/options.js';
+import { callback, flag, name, options, parse, parsed } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
 import { isPlainObject } from '../core/types.js';
 import { type DistributedState, isDistributedState } from '../distributed/distributed-state.js';
@@ -30,6 +31,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   presets?: Record<string, Preset>;
   /** Whose request it is, for idempotency keys and stale results. Default: `request.user`'s id. */
   scope?: ScopeFunction;
+  /** What of a client cancels all of its request, not just the handler's call. Default: nothing. */
+  cancelOn?: CancelOnOptions;
   /** The store, and values for every `@Idempotent`. Default: a store in memory. */
   idempotency?: IdempotencyModuleOptions;
   /** Where policies marked `distributed` meet: `new RedisDistributedState(client)`. Default: none. */
@@ -52,7 +55,10 @@ const policyList = parsed('a list of policies, each with intercept(call, next)',
 );
 const presetSchema = options({ ...anyStages, policies: v.optional(policyList) });
 
+export const cancelOnSchema = options({ disconnect: v.optional(flag), deadline: v.optional(flag) });
+
 const moduleSchema = options({
+  cancelOn: v.optional(cancelOnSchema),
   defaults: v.optional(options(anyStages)),
   presets: v.optional(v.custom(isPlainObject, 'must be an object with a preset under each name')),
   permanentErrors: v.optional(classList),
@@ -93,7 +99,7 @@ export function checkPreset(preset: Preset, where: string): Layer {
 
 export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}): Configuration {
   const where = 'ResilienceModule';
-  parse(moduleSchema, moduleOptions, where);
+  const { cancelOn } = parse(moduleSchema, moduleOptions, where);
   const presets = Object.entries(moduleOptions.presets ?? {}).map(
     ([preset, stages]) =>
       [
@@ -103,6 +109,7 @@ export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}):
   );
   return {
     ...moduleOptions,
+    cancelOn,
     defaults: checkPreset(moduleOptions.defaults ?? {}, `${where}: defaults`),
     presets: new Map(presets),
   };

@@ -1,4 +1,5 @@
 import type { PriorityLevel, Site } from '../core/call.js';
+import type { CancelOnOptions } from '../core/client.js';
 import type { Host } from '../core/host.js';
 import { chain, type Next, type Policy } from '../core/policy.js';
 import { runWork } from '../core/run-work.js';
@@ -23,6 +24,7 @@ export interface Link {
 /** The links that come from decorators alone. They hold state, and no update changes them. */
 export interface FixedLinks {
   readonly fallback?: Link;
+  readonly response?: Link;
   readonly idempotent?: Link;
   /** Reorders or wraps the links, where the usual chain does not fit. */
   readonly arrange?: (links: Link[]) => Link[];
@@ -33,6 +35,7 @@ export class Pipeline implements Site {
   readonly label: string;
   stats = new MethodStats();
   readonly priority: PriorityLevel | undefined;
+  readonly isDetached: boolean | undefined;
   needsContext = true;
   run: Next = runWork;
   description: LinkDescription[] = [];
@@ -47,6 +50,17 @@ export class Pipeline implements Site {
   ) {
     this.label = request.label;
     this.priority = request.own.priority ?? request.inherited?.priority;
+    this.isDetached = request.own.detached ?? request.inherited?.detached;
+  }
+
+  get isIdempotent(): boolean {
+    return this.fixed.idempotent !== undefined;
+  }
+
+  get cancelOn(): CancelOnOptions | undefined {
+    const { own, inherited } = this.request;
+    const given = own.cancelOn ?? inherited?.cancelOn;
+    return given && { ...this.host.cancelOn, ...given };
   }
 
   /** Forgets all that it has counted, cached and learnt. It must be assembled again. */
@@ -66,6 +80,7 @@ export class Pipeline implements Site {
     });
     const usual = [
       this.fixed.fallback,
+      this.fixed.response,
       this.timeoutLink('total', timeouts.total),
       this.fixed.idempotent,
       ...stateful,

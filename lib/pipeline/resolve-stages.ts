@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { canonical } from '../core/digest.js';
+import { canonical } from '../core/fingerprint.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { flag, parse } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
@@ -12,12 +12,13 @@ import { STAGE_KEYS, type StageKey, type StageOptions, STAGES } from './stages.j
 /** A method or a preset, as far as its stages go. */
 export interface StageRequest {
   readonly label: string;
-  readonly own: Pick<Declared, 'stages' | 'preset' | 'priority'>;
+  readonly own: Omit<Declared, 'fallbacks' | 'degrades'>;
   /** What its controller class declares. */
-  readonly inherited?: Pick<Declared, 'stages' | 'preset' | 'priority'>;
+  readonly inherited?: Omit<Declared, 'fallbacks' | 'degrades'>;
   /** Names it, if running it twice is not known to be safe. */
   readonly unsafeWrite?: string;
   readonly hasIdempotent?: boolean;
+  readonly handlerSends?: boolean;
 }
 
 export interface ResolvedStage {
@@ -102,11 +103,14 @@ export function resolveStages(request: StageRequest, configuration: Configuratio
 
 function objectionTo(
   { key, options }: ResolvedStage,
-  { unsafeWrite, hasIdempotent }: StageRequest,
+  { unsafeWrite, hasIdempotent, handlerSends }: StageRequest,
 ): string | undefined {
   const { repeats, decorator } = STAGES[key];
   if (key === 'hedge' && hasIdempotent) {
     return '@Hedge runs the method twice at once, which @Idempotent is there to prevent.';
+  }
+  if (key === 'hedge' && handlerSends) {
+    return 'two attempts would write to one response. Return the result instead of taking @Res().';
   }
   if (!repeats || !unsafeWrite || v.safeParse(flag, options.idempotent).output === true)
     return undefined;

@@ -31,6 +31,7 @@ export class Runtime implements Surroundings {
   pipelines: readonly Pipeline[] = [];
   private readonly byMember = new Map<MethodDeclaration, Map<Type, Pipeline>>();
   private readonly byPreset = new Map<string, Pipeline>();
+  private readonly firstByName = new Map<string, Type>();
   private readonly adopted = new Set<Type>();
   private readonly initialConfiguration: Configuration;
   private memoryStore: IdempotencyStore | undefined;
@@ -43,6 +44,7 @@ export class Runtime implements Surroundings {
     this.states = new SharedStates(host, configuration.distributedState);
     this.initialConfiguration = configuration;
     host.classifier = configuration;
+    host.cancelOn = configuration.cancelOn ?? {};
     for (const preset of configuration.presets.keys()) {
       this.byPreset.set(
         preset,
@@ -132,7 +134,9 @@ export class Runtime implements Surroundings {
       for (let twin = 2; labels.has(label); twin++) label = `${name}#${twin}`;
       labels.add(label);
       const members = typeof holder === 'function' ? type : (type.prototype as object);
-      const method = { label, type, members, key, traits: traitsOf(holder, key) };
+      const hasNamesake = (this.firstByName.get(name) ?? type) !== type;
+      if (!hasNamesake) this.firstByName.set(name, type);
+      const method = { label, hasNamesake, type, members, key, traits: traitsOf(holder, key) };
       return { type, declaration, pipeline: methodPipeline(method, declaration, this) };
     });
 

@@ -1,10 +1,10 @@
 import type { Call } from '../core/call.js';
 import { withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
-import { named } from '../core/partitions.js';
+import { type Identity, named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
 import { StatefulPolicy } from '../core/stateful.policy.js';
-import { queueUp } from '../core/wait.js';
+import { queueUp, refusedByBreaker, whileClosed } from '../core/wait.js';
 import { Quota } from './quota.js';
 import {
   type OutboundRateLimitOptions,
@@ -13,6 +13,8 @@ import {
   type RateLimitSettings,
 } from './rate-limit.options.js';
 import { RateLimitedError } from './rate-limited.error.js';
+
+const LATE_START_MS = 20;
 
 /** Keeps our calls within a dependency's quota. */
 export class OutboundRateLimitPolicy extends StatefulPolicy<RateLimitSettings, Quota> {
@@ -27,19 +29,41 @@ export class OutboundRateLimitPolicy extends StatefulPolicy<RateLimitSettings, Q
 
     const waitMs = quota.waitMs(time);
     if (waitMs > quota.settings.maxWait || waitMs >= call.remainingMs) return refuse(quota, call);
-    return queueUp<true>(call, undefined, (admit) =>
-      quota.enqueue(() => {
-        admit(true);
-      }),
-    ).then((admitted) => (admitted ? next(call) : refuse(quota, call)));
+    return waitForTurn(quota, call, next);
+  }
+
+  protected withoutRoom(call: Call, _next: Next, partition: string): Promise<unknown> {
+    const { identity, settings } = this.states;
+    return turnAway({ ...identity, partition }, call, settings.interval);
   }
 }
 
-export function refuse(quota: Quota, { invocation }: Call, waitMs?: number): Promise<never> {
-  const { identity } = quota;
-  const retryAfterMs = Math.ceil(waitMs ?? quota.waitMs(invocation.now));
+export function waitForTurn(quota: Quota, call: Call, next: Next): Promise<unknown> {
+  const { invocation } = call;
+  const join = whileClosed<true>(call, (admit) =>
+    quota.enqueue(() => {
+      admit(true);
+    }),
+  );
+  return queueUp(call, undefined, join).then((admitted) => {
+    if (!admitted) return refuse(quota, call);
+    // A call that was admitted with this one may have blocked the event loop since.
+    const admittedAt = invocation.now;
+    if (invocation.tick() - admittedAt > LATE_START_MS) quota.note(invocation.now);
+    return next(call);
+  });
+}
+
+export function refuse(quota: Quota, call: Call, waitMs?: number): Promise<never> {
+  return (
+    refusedByBreaker(call) ??
+    turnAway(quota.identity, call, waitMs ?? quota.waitMs(call.invocation.now))
+  );
+}
+
+function turnAway(identity: Identity, { invocation }: Call, waitMs: number): Promise<never> {
   invocation.emit({ type: 'rate-limited', ...named(identity) });
   return invocation.turnAway(
-    withoutStack(() => new RateLimitedError(identity.policy, retryAfterMs)),
+    withoutStack(() => new RateLimitedError(identity.policy, Math.ceil(waitMs))),
   );
 }

@@ -28,7 +28,7 @@ export const budgetSchema = v.optional(
   {},
 );
 
-interface BudgetSettings {
+export interface BudgetSettings {
   readonly budget: v.InferOutput<typeof budgetSchema>;
 }
 

@@ -8,6 +8,7 @@ import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
 import { sleep } from '../core/wait.js';
 import { backoffMs } from './backoff.js';
+import { obstacleToRepeat } from './repeatable.js';
 import type { RetryBudget } from './retry-budget.js';
 import { DEFAULT_MAX_DELAY_MS, type RetrySettings } from './retry.options.js';
 import { serverAdvice } from './server-advice.js';
@@ -92,6 +93,7 @@ export class RetryLoop {
     if (this.attempt >= this.settings.attempts || gate?.state === 'open') return undefined;
 
     const error = last.failed ? last.value : undefined;
+    if (!this.isRepeatable(error, false)) return undefined;
     const delayMs = this.delayAfter(last.value);
     if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
     if (!budget.tryWithdraw(invocation.now)) {
@@ -110,6 +112,8 @@ export class RetryLoop {
     const waitMs = this.host.skipsBackoff ? 0 : delayMs;
     if (!(await sleep(call, waitMs, (wake) => gate?.onOpen(wake)))) return undefined;
 
+    if (!this.isRepeatable(error, invocation.abandonedRuns > 0)) return undefined;
+
     const retry = call.derive();
     retry.attempt = this.attempt + 1;
     const outcome = await outcomeOf(this.next(retry));
@@ -119,6 +123,15 @@ export class RetryLoop {
     }
     this.attempt++;
     return outcome;
+  }
+
+  private isRepeatable(error: unknown, isStillRunning: boolean): boolean {
+    const obstacle = obstacleToRepeat(this.call, this.settings.idempotent, isStillRunning);
+    if (obstacle) return this.withhold(obstacle, error);
+    // A callback of the failed attempt may yet answer.
+    const { invocation } = this.call;
+    invocation.route?.writer?.dropLateWrites(invocation);
+    return true;
   }
 
   private delayAfter(outcome: unknown): number | undefined {

@@ -2,7 +2,7 @@ import type { Call } from '../core/call.js';
 import { parse } from '../core/options.js';
 import type { Passage, Step } from '../core/passage.js';
 import type { Next } from '../core/policy.js';
-import { StatefulPolicy } from '../core/stateful.policy.js';
+import { RepeatingPolicy } from './repeating.policy.js';
 import { RetryBudget } from './retry-budget.js';
 import { RetryLoop } from './retry-loop.js';
 import {
@@ -13,13 +13,14 @@ import {
 } from './retry.options.js';
 
 /** Runs what is inside it again after a transient failure. */
-export class RetryPolicy extends StatefulPolicy<RetrySettings, RetryBudget> {
+export class RetryPolicy extends RepeatingPolicy<RetrySettings> {
   constructor(options: RetryOptions = {}) {
     super(parse(retrySchema, options, 'RetryPolicy', retryProblem), RetryBudget);
   }
 
   protected guard(budget: RetryBudget, call: Call, next: Next): Step {
     const { settings } = this;
+    if (settings.attempts > 1) call.invocation.mayRepeat();
     budget.deposit(call.invocation.now);
     if (!settings.retryOnResult) return new FirstAttempt(call, settings, budget, next);
     return new RetryLoop(settings, budget, call, next).runFrom(next(call));

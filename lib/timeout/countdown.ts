@@ -1,7 +1,8 @@
 import type { Call } from '../core/call.js';
+import { backgroundTimer } from '../core/clock.js';
 import { ResilienceTimeoutError, withoutStack } from '../core/errors.js';
 import type { Passage } from '../core/passage.js';
-import { Scope } from '../core/scope.js';
+import type { Scope } from '../core/scope.js';
 import type { TimerHandle, TimerList } from '../core/timer-list.js';
 
 interface Timeout {
@@ -28,7 +29,7 @@ export class Countdown implements Passage {
     private readonly timeout: Timeout,
   ) {
     this.startedAt = call.invocation.now;
-    this.scope = new Scope(call.scope, this.startedAt + timers.durationMs);
+    this.scope = call.newScope(this.startedAt + timers.durationMs);
     this.call = call.derive(this.scope);
     this.timer = timers.start(this.startedAt, expire, this);
   }
@@ -52,13 +53,31 @@ export class Countdown implements Passage {
   }
 
   failed(): undefined {
+    const { invocation } = this.call;
+    if (invocation.interruption && this.scope.hasChildren) {
+      this.outlastCaller();
+      return;
+    }
     this.stop();
     if (!this.expired) return;
-    const { invocation } = this.call;
     const { name, kind } = this.timeout;
     this.timeout.learn(this.startedAt, invocation.now, true);
     // Emitted here rather than from the timer, so that listeners run in the caller's context.
     invocation.emit({ type: 'timeout', policy: name, kind, timeoutMs: this.timers.durationMs });
+  }
+
+  /** The client has gone, but the calls that the method made still have this deadline. */
+  private outlastCaller(): void {
+    const { scope, call } = this;
+    this.timers.stop(this.timer);
+    const timer = backgroundTimer(scope.ownDeadline - call.invocation.now, () => {
+      this.expire();
+    });
+    void call.lingering?.then(() => {
+      if (scope.hasChildren) return;
+      clearTimeout(timer);
+      scope.end();
+    });
   }
 
   private stop(): void {

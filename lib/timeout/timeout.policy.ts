@@ -4,6 +4,7 @@ import { LearntDuration } from '../core/learnt-duration.js';
 import { type Duration, name, options, parse } from '../core/options.js';
 import type { Passage } from '../core/passage.js';
 import { SteppingPolicy } from '../core/policy.js';
+import { wasStalled, watchForStalls } from '../core/stalls.js';
 import { TimerList } from '../core/timer-list.js';
 import { Countdown } from './countdown.js';
 import {
@@ -64,6 +65,8 @@ export class TimeoutPolicy extends SteppingPolicy {
   learn(startedAt: number, time: number, timedOut: boolean): void {
     const { learnt } = this;
     if (!learnt) return;
+    watchForStalls(time);
+    if (wasStalled(startedAt, time)) return;
     this.timeoutsInARow = timedOut ? this.timeoutsInARow + 1 : 0;
     // Waiting for the percentile to move would take for ever behind an open breaker.
     if (this.timeoutsInARow >= TIMEOUTS_TO_RELEARN) learnt.forget();

@@ -1,25 +1,28 @@
-const MAX_LABELS = 20;
+import { unescape } from 'node:querystring';
+import { MAX_LABELS } from '../core/degradations.js';
 
-/** The labels of the fallbacks that went into one reply, as its `X-Degraded` lists them. */
+/** The labels of the fallbacks that went into one reply. */
 export class DegradedLabels {
   private readonly labels = new Set<string>();
 
-  /** Nothing, if nothing fell back. */
+  get all(): string[] {
+    return [...this.labels];
+  }
+
+  /** Their `X-Degraded`; nothing, if nothing fell back. */
   get header(): string | undefined {
-    return this.labels.size > 0 ? [...this.labels].join(', ') : undefined;
+    // Only what would break the header, or the list in it, is escaped.
+    const escape = (label: string): string =>
+      label.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent);
+    return this.labels.size > 0 ? this.all.map(escape).join(', ') : undefined;
   }
 
   add(label: string): void {
-    // Only what would break the header, or the list in it, is escaped.
-    this.addEscaped(label.replace(/[^\x20-\x7e]+|[,%]/gu, encodeURIComponent));
+    if (this.labels.size < MAX_LABELS) this.labels.add(label);
   }
 
   /** Takes on the labels of a stored header. */
   merge(header: string): void {
-    for (const label of header.split(', ')) this.addEscaped(label);
-  }
-
-  private addEscaped(label: string): void {
-    if (this.labels.size < MAX_LABELS) this.labels.add(label);
+    for (const label of header.split(', ')) this.add(unescape(label));
   }
 }

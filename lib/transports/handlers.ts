@@ -10,24 +10,30 @@ export interface Handler {
   readonly method: AnyFunction;
 }
 
-/** The handlers of these classes, own and inherited. It runs no getter. */
+/** The methods of a class, own and inherited. It runs no getter. */
+export function methodsOf(type: Type): Map<string, AnyFunction> {
+  const members = new Map<string, unknown>();
+  for (const holder of prototypeChain(type.prototype as object)) {
+    if (!Object.getPrototypeOf(holder)) break;
+    for (const key of Object.getOwnPropertyNames(holder)) {
+      if (key === 'constructor' || members.has(key)) continue;
+      members.set(key, Object.getOwnPropertyDescriptor(holder, key)?.value);
+    }
+  }
+  return new Map(
+    [...members].filter((entry): entry is [string, AnyFunction] => typeof entry[1] === 'function'),
+  );
+}
+
 export function handlersOf(
   types: readonly Type[],
   ...transports: Exclude<Transport, 'http'>[]
 ): Handler[] {
-  return types.flatMap((type) => {
-    const members = new Map<string, unknown>();
-    for (const holder of prototypeChain(type.prototype as object)) {
-      if (!Object.getPrototypeOf(holder)) break;
-      for (const key of Object.getOwnPropertyNames(holder)) {
-        if (key === 'constructor' || members.has(key)) continue;
-        members.set(key, Object.getOwnPropertyDescriptor(holder, key)?.value);
-      }
-    }
-    return [...members]
-      .filter(([, member]) => transports.some((it) => handlesTransport(member, it)))
-      .map(([key, method]) => ({ type, key, method: method as AnyFunction }));
-  });
+  return types.flatMap((type) =>
+    [...methodsOf(type)]
+      .filter(([, method]) => transports.some((it) => handlesTransport(method, it)))
+      .map(([key, method]) => ({ type, key, method })),
+  );
 }
 
 /** Puts `item` first in a handler's list of enhancers, once however many applications share it. */

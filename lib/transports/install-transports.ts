@@ -1,7 +1,9 @@
 import type { Type } from '@nestjs/common';
+import { INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
 import type { ModulesContainer } from '@nestjs/core';
+import { adaptCacheInterceptors } from './cache-interceptor.js';
 import { installGraphql } from './graphql/install-graphql.js';
-import { handlersOf } from './handlers.js';
+import { handlersOf, methodsOf } from './handlers.js';
 import { installMessages } from './messages/install-messages.js';
 import { installProcessors } from './queue/install-processors.js';
 
@@ -13,4 +15,15 @@ export function installTransports(modules: ModulesContainer, types: readonly Typ
   installGraphql(modules, handlersOf(types, 'graphql'));
   installMessages(handlersOf(types, 'rpc', 'ws'));
   installProcessors(types);
+  adaptCacheInterceptors(types.flatMap(interceptorsAround));
+}
+
+/** The class itself, and the interceptors that it or its methods are given as instances. */
+function interceptorsAround(type: Type): object[] {
+  const prototype = type.prototype as object;
+  const holders = [type, ...methodsOf(type).values()];
+  const given = holders.flatMap(
+    (holder) => (Reflect.getMetadata(INTERCEPTORS_METADATA, holder) ?? []) as object[],
+  );
+  return [prototype, ...given];
 }

@@ -2,6 +2,8 @@ import type { ResilienceModuleOptions } from 'nestjs-ballast';
 
 /** One preset for each dependency, so that each has its own breaker and bulkhead. */
 export const resilience: ResilienceModuleOptions = {
+  // No request here shares its work with another, so one whose client has gone can stop at once.
+  cancelOn: { disconnect: true, deadline: true },
   // Defaults fill in fields; a preset turns a policy on by naming it.
   defaults: {
     timeout: { attempt: '800ms', total: '3s' },

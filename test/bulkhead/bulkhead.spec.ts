@@ -182,7 +182,7 @@ describe('partitions', () => {
     expect(() => resilience.bulkhead('pool')).toThrow(/has partitions/);
   });
 
-  it('are bounded, and drop the idle before the busy', async () => {
+  it('are bounded, drop the idle, and never forget the busy', async () => {
     const { service, resilience } = await limited({
       maxConcurrent: 1,
       partitionBy,
@@ -196,7 +196,8 @@ describe('partitions', () => {
     track(service.run(never, 'busy'));
     for (let tenant = 0; tenant < 100; tenant++) await service.run(() => 1, `t${tenant}`);
     expect(held()).toEqual(['busy', 't98', 't99']);
-    for (const tenant of ['x', 'y', 'z']) track(service.run(never, tenant));
-    expect(held()).toEqual(['x', 'y', 'z']);
+    for (const tenant of ['x', 'y']) track(service.run(never, tenant));
+    expect((await failure(service.run(never, 'z'))).code).toBe('BULKHEAD_FULL');
+    expect(held()).toEqual(['busy', 'x', 'y']);
   });
 });

@@ -67,14 +67,16 @@ describe('while probing', () => {
   });
 });
 
-it('keeps no timer once it is reset, or its partition is dropped', async () => {
+it('stays open when another partition finds no room, and keeps no timer once it is reset', async () => {
   const partitionBy = (_work, tenant) => tenant;
-  const { send, resilience } = await protect({
+  const { send, resilience, runs } = await protect({
     circuitBreaker: { minimumCalls: 1, partitionBy, maxPartitions: 1 },
   });
   await send(down, 1, 'a');
-  await send(down, 1, 'b');
+  await send(down, 2, 'b');
+  expect([(await send(down, 1, 'a')).error.code, runs()]).toEqual(['CIRCUIT_OPEN', 3]);
+  expect(() => resilience.circuitBreaker('dep', 'b').trip()).toThrow('maxPartitions');
   expect(jest.getTimerCount()).toBe(1);
-  resilience.circuitBreaker('dep', 'b').reset();
+  resilience.circuitBreaker('dep', 'a').reset();
   expect(jest.getTimerCount()).toBe(0);
 });

@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { scopeOf } from '../../lib/core/caller.js';
-import { canonical, mapKey } from '../../lib/core/digest.js';
+import { canonical, mapKey } from '../../lib/core/fingerprint.js';
 
 describe("a request's scope", () => {
   const of = (user: unknown, scope?) => scopeOf({ request: { user } } as never, scope);

@@ -28,9 +28,8 @@ function partitionsOf(maxPartitions: number, isIdle: (partition: string) => bool
 it('does not search every partition for each new key while all are busy', () => {
   let looks = 0;
   const { partitions, disposed } = partitionsOf(1000, () => !++looks);
-  for (let key = 0; key < 2000; key++) partitions.get(key);
-  expect(disposed).toEqual(Array.from({ length: 1000 }, (_, key) => String(key)));
-  expect(looks).toBeLessThanOrEqual(102 * 1000);
+  const kept = Array.from({ length: 2000 }, (_, key) => partitions.get(key)).filter(Boolean);
+  expect([kept.length, disposed, looks]).toEqual([1000, [], 101_000]);
 });
 
 it('keeps the busy among a stream of idle ones, without looking at them for each new key', () => {
@@ -48,10 +47,13 @@ it('does not search every partition for each new key while only the newest is id
   expect(looks).toBeLessThanOrEqual(130 * 100);
 });
 
-it('goes back to dropping the idle first', () => {
-  const { partitions, disposed } = partitionsOf(1000, (key) => key === '1005');
-  for (let key = 0; key < 1020; key++) partitions.get(key);
-  expect(disposed).toContain('1005');
+it('soon finds one that has become idle, after a search that found none', () => {
+  let idle = 'none';
+  const { partitions, disposed } = partitionsOf(1000, (key) => key === idle);
+  for (let key = 0; key < 1005; key++) partitions.get(key);
+  idle = '500';
+  const kept = Array.from({ length: 15 }, (_, index) => partitions.get(1005 + index));
+  expect([disposed, kept.findIndex(Boolean)]).toEqual([['500'], 5]);
 });
 
 it('disposes of every partition', () => {

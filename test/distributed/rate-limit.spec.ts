@@ -30,6 +30,32 @@ describeRedis('a distributed rate limit', () => {
     expect(starts.length).toBeGreaterThan(190);
   });
 
+  it('does not start its backlog at once after a stall', async () => {
+    const fleet = await start(2, { interval: 500, maxWait: '10s' });
+    const starts: number[] = [];
+    const calls = Array.from({ length: 100 }, (_, index) =>
+      fleet.members[index % 2].outcome(() => starts.push(fleet.time)),
+    );
+    await fleet.run(100);
+    fleet.stall(1500);
+    expect(await fleet.finish(Promise.all(calls))).toEqual(Array(100).fill('ok'));
+    expect(mostWithin(starts, 494)).toBe(20);
+  });
+
+  it('needs no room for a partition, as Redis remembers it', async () => {
+    let partition = 0;
+    const options = {
+      limit: 1,
+      interval: '1h',
+      maxPartitions: 1,
+      partitionBy: () => partition++ % 3,
+    };
+    const fleet = await start(1, options);
+    const outcomes: string[] = [];
+    while (outcomes.length < 6) outcomes.push(await fleet.finish(fleet.members[0].outcome()));
+    expect(outcomes).toEqual([...Array(3).fill('ok'), ...Array(3).fill('RATE_LIMITED')]);
+  });
+
   it('says when the next turn is', async () => {
     const fleet = await start(2, { limit: 1, interval: '10s' });
     await fleet.finish(fleet.members[0].outcome());

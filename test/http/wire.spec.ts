@@ -65,7 +65,8 @@ async function relay(platform: Platform, next: string, stages = {}) {
     }
   }
   const client = { name: 'next', baseUrl: next, retry: quick, ...stages };
-  return serve(platform, { imports: [ResilientHttpModule.register(client)], controllers: [Relay] });
+  const metadata = { imports: [ResilientHttpModule.register(client)], controllers: [Relay] };
+  return serve(platform, metadata, { cancelOn: { disconnect: true, deadline: true } });
 }
 
 async function retryingService(platform: Platform, call: () => Promise<unknown>) {

@@ -1,6 +1,19 @@
+import { once } from 'node:events';
+import { get } from 'node:http';
+import { connect } from 'node:http2';
+import { buffer } from 'node:stream/consumers';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, Get, Injectable, Module, Sse } from '@nestjs/common';
-import { Bulkhead, Idempotent, MemoryIdempotencyStore, Retry, Timeout } from 'nestjs-ballast';
+import { NestFactory } from '@nestjs/core';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import {
+  Bulkhead,
+  Idempotent,
+  MemoryIdempotencyStore,
+  ResilienceModule,
+  Retry,
+  Timeout,
+} from 'nestjs-ballast';
 import { ResilienceHealthModule } from 'nestjs-ballast/health';
 import { concat, NEVER, of } from 'rxjs';
 import { boot, type Platform, platforms, serve } from '../support/app.js';
@@ -221,4 +234,57 @@ describe('app.close()', () => {
     expect((await get('/health/ready')).status).toBe(503);
     await closing;
   });
+});
+
+describe('a signal', () => {
+  const SIZE = 30 * 2 ** 20;
+
+  @Controller()
+  class Downloads {
+    @Get('large')
+    large() {
+      return 'x'.repeat(SIZE);
+    }
+  }
+
+  it.each(platforms)('gives a slow client of %s the grace to take its answer', async (platform) => {
+    const imports = [ResilienceHealthModule.forRoot({ drain: 0, grace: '20s' })];
+    const { app, url } = await serve(platform, { imports, controllers: [Downloads] });
+    const [response] = await once(get(`${url}/large`), 'response');
+    const closing = signal(app);
+    await until(() => !app.getHttpServer().listening);
+    await delay(100);
+    expect((await buffer(response)).length).toBe(SIZE);
+    await closing;
+  });
+
+  it.each([[{ drain: 0 }], [{}]])(
+    'sends HTTP/2 clients away, and answers first (%j)',
+    async (health) => {
+      @Module({
+        imports: [ResilienceModule.forRoot(), ResilienceHealthModule.forRoot(health)],
+        providers: [Pool],
+        controllers: [Routes],
+      })
+      class Root {}
+      const app = await NestFactory.create(Root, new FastifyAdapter({ http2: true }), {
+        logger: false,
+      });
+      await app.listen(0, '127.0.0.1');
+      const [idle, busy] = [connect(await app.getUrl()), connect(await app.getUrl())];
+      afterTest(() => [idle, busy].forEach((session) => session.destroy()));
+      await buffer(idle.request({ ':path': '/now' }));
+      const slow = buffer(busy.request({ ':path': '/slow' }));
+      const routes = app.get(Routes);
+      await until(() => routes.entered);
+
+      const sentAway = once(idle, 'goaway');
+      const closing = signal(app);
+      await sentAway;
+      await delay(50);
+      routes.gate.resolve();
+      expect(String(await slow)).toBe('{"open":true}');
+      await closing;
+    },
+  );
 });

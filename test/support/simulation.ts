@@ -40,12 +40,17 @@ export class Simulation {
     });
   }
 
+  /** Time passes, and no timer fires until the next `run`. */
+  stall(ms: number) {
+    this.time += ms;
+  }
+
   async run(ms: number) {
     const end = this.time + ms;
     while (this.heap[0]?.at <= end) {
       const { at, run } = this.takeFirst();
       if (!run) continue;
-      this.time = at;
+      this.time = Math.max(this.time, at);
       run();
       for (let hop = 0; hop < 12; hop++) await undefined;
     }

@@ -12,6 +12,7 @@ import {
 } from '@nestjs/microservices';
 import {
   Bulkhead,
+  CancelOn,
   CircuitBreaker,
   currentCall,
   Degrade,
@@ -57,6 +58,8 @@ class Backend {
 @Controller()
 class Shop {
   readonly flaky = new Flaky();
+  readonly signals: AbortSignal[] = [];
+  private shared?: Promise<Text>;
 
   constructor(
     private readonly secret: SecretService,
@@ -88,9 +91,23 @@ class Shop {
     return this.secret.hang();
   }
 
+  @CancelOn()
   @GrpcMethod()
   wait() {
     return this.backend.wait();
+  }
+
+  @Timeout('1h')
+  @GrpcMethod()
+  share() {
+    this.signals.push(currentCall().signal);
+    return (this.shared ??= this.backend.wait());
+  }
+
+  @CancelOn()
+  @GrpcMethod()
+  shareAndCancel() {
+    return this.share();
   }
 
   @Idempotent({ key: () => 'one' })
@@ -173,7 +190,7 @@ async function start(kind: Kind = 'standalone') {
     call.on('metadata', (received) => (headers = received));
     return Object.assign(outcome.promise, { cancel: () => call.cancel() });
   };
-  return { client, ask, resilience, backend: app.get(Backend) };
+  return { client, ask, resilience, backend: app.get(Backend), signals: app.get(Shop).signals };
 }
 
 function toMetadata(entries: Record<string, string>) {
@@ -220,6 +237,21 @@ describe('a gRPC service', () => {
     expect((await pushback('limited'))[0]).toMatch(/^[1-9]\d+$/);
     expect(await pushback('hangTwice')).toEqual(['-1']);
     expect(await pushback('hang')).toEqual([]);
+  });
+
+  it.each([
+    ['Share', { text: 'done', error: null }],
+    ['ShareAndCancel', { error: { code: status.UNAVAILABLE } }],
+  ])('answers a call to %s that shared a cancelled one’s work', async (method, expected) => {
+    const { ask, backend, signals } = await start();
+    const first = ask(method);
+    await until(() => signals.length === 1);
+    const second = ask(method);
+    await until(() => signals.length === 2);
+    first.cancel();
+    await until(() => signals[0].aborted);
+    backend.answer.resolve('done');
+    expect(await second).toMatchObject(expected);
   });
 
   it('keeps the status under Nest’s own gRPC filter', async () => {

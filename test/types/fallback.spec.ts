@@ -115,6 +115,10 @@ const UNFIT = /the result of later\(\) does not fit this method/;
 
 const REFUSED = Object.entries<[string, RegExp]>({
   'a misspelt name': [onCharge(`'latr'`, 'later() { return receipt }'), MISSING],
+  'a method that takes an id in the place of the error': [
+    onCharge(`'later'`, 'later(id: string) { return receipt }'),
+    /is given the error first/,
+  ],
   'a name that is not a method': [onCharge(`'latr'`, 'latr = receipt;'), MISSING],
   'a static method for an instance': [
     onCharge(`'latr'`, 'static latr() { return receipt }'),

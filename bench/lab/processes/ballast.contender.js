@@ -35,5 +35,6 @@ export function protect(callDependency, limits) {
   const plain = Object.getOwnPropertyDescriptor(prototype, 'call');
   const decorated = Reflect.decorate(decoratorsFor(limits), prototype, 'call', plain);
   Object.defineProperty(prototype, 'call', decorated);
-  return { Client, imports: [ResilienceModule.forRoot()] };
+  const cancelOn = { disconnect: true, deadline: true };
+  return { Client, imports: [ResilienceModule.forRoot({ cancelOn })] };
 }

@@ -1,10 +1,13 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import { canonical, digest } from '../../core/digest.js';
+import type { Client } from '../../core/client.js';
+import { digest } from '../../core/digest.js';
+import { canonical } from '../../core/fingerprint.js';
 import { ResilienceConfigError } from '../../core/errors.js';
 import type { Inbound } from '../../core/inbound.js';
 import { type AnyFunction, isObject, isPlainObject } from '../../core/types.js';
 import { parseKeyHeader } from '../../idempotency/identify.js';
+import { DegradedLabels } from '../degraded-labels.js';
 
 interface Path {
   readonly prev?: Path;
@@ -39,6 +42,7 @@ function holdsUpload(value: unknown): boolean {
 /** One GraphQL field. What the client should know of it goes on the HTTP response. */
 export class FieldInbound implements Inbound {
   private answered = false;
+  private labels: DegradedLabels | undefined;
 
   constructor(
     /** `source, args, context, info`; a federation reference has no `args`. */
@@ -54,6 +58,14 @@ export class FieldInbound implements Inbound {
 
   get target(): string {
     return `${this.info.parentType.name}.${this.info.fieldName}`;
+  }
+
+  get client(): Client | undefined {
+    return this.ownRequest?.client;
+  }
+
+  get degradations(): string[] {
+    return this.ownRequest?.degradations ?? this.labels?.all ?? [];
   }
 
   private get info(): FieldInfo {
@@ -97,7 +109,8 @@ export class FieldInbound implements Inbound {
   }
 
   noteDegraded(label: string): void {
-    this.ownRequest?.noteDegraded(label);
+    if (this.ownRequest) this.ownRequest.noteDegraded(label);
+    else (this.labels ??= new DegradedLabels()).add(label);
   }
 
   noteRetriesSpent(): void {

@@ -1,7 +1,8 @@
 import { types } from 'node:util';
-import { scopes } from '../../core/context.js';
+import { asSeenBy } from '../../core/client.js';
+import { currentInbound, scopes } from '../../core/context.js';
 import { isResilienceError, withoutStack } from '../../core/errors.js';
-import { binding, Scope, surrounding } from '../../core/scope.js';
+import { inForce, Scope } from '../../core/scope.js';
 import type { AnyFunction } from '../../core/types.js';
 import { publicError } from '../public-error.js';
 import { FieldInbound } from './field-inbound.js';
@@ -18,22 +19,21 @@ function throwForClient(error: unknown): never {
 }
 
 /** Each item of a list may be a promise, and fail by itself. */
-function guardItems(result: unknown): unknown {
+function guardItems(result: unknown, fail: (error: unknown) => never): unknown {
   if (!Array.isArray(result) || !result.some(types.isPromise)) return result;
-  return result.map((item: unknown) => (types.isPromise(item) ? item.catch(throwForClient) : item));
+  return result.map((item: unknown) => (types.isPromise(item) ? item.catch(fail) : item));
 }
 
 /** Runs each field in a scope of its own, below that of the HTTP request. */
 export function scopedResolver(resolve: AnyFunction): AnyFunction {
   return async (...args: unknown[]): Promise<unknown> => {
-    const parent = binding(scopes.getStore());
-    const around = surrounding(parent);
-    const scope = new Scope(parent);
-    scope.inbound = new FieldInbound(args, around?.inbound ?? around?.call?.invocation.inbound);
+    const scope = new Scope(inForce(scopes.getStore()));
+    const field = (scope.inbound = new FieldInbound(args, currentInbound()));
+    const fail = (error: unknown): never => throwForClient(asSeenBy(field.client, error));
     try {
-      return guardItems(await scopes.run(scope, resolve, ...args));
+      return guardItems(await scopes.run(scope, resolve, ...args), fail);
     } catch (error) {
-      return throwForClient(error);
+      return fail(error);
     } finally {
       scope.end();
     }

@@ -3,11 +3,10 @@ import { types } from 'node:util';
 import onHeaders from 'on-headers';
 import type { ResponseHead } from '../../core/inbound.js';
 import { HttpOutbound } from './http-outbound.js';
+import { dropWrites } from './http-writer.js';
 import type { ResponseNotes } from './response-notes.js';
 
 type Write = (...args: unknown[]) => unknown;
-
-const HEAD_METHODS = ['setHeader', 'appendHeader', 'removeHeader', 'writeHead'] as const;
 
 /** The body in `end([chunk[, encoding]][, callback])`. Like Node, it throws for other values. */
 function bodyOf([chunk, encoding]: unknown[]): Buffer {
@@ -41,21 +40,16 @@ export class ExpressOutbound extends HttpOutbound {
     });
     Object.assign(response, {
       write: (...args: unknown[]) => {
-        if (this.held || this.replacement || this.isOver) return true;
+        if (this.held || this.replacement) return true;
         if (this.listener) this.saved = this.report(undefined, this.writtenHead);
         return write(...args);
       },
       end: (...args: unknown[]) => {
-        if (!this.held && !this.isOver) this.end(end, args);
+        if (!this.held) this.end(end, args);
         return response;
       },
     });
-    for (const name of HEAD_METHODS) {
-      const method = response[name].bind(response) as Write;
-      Reflect.set(response, name, (...args: unknown[]) =>
-        this.isOver ? response : method(...args),
-      );
-    }
+    dropWrites(response, () => this.isOver);
   }
 
   /**

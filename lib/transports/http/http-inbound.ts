@@ -1,7 +1,9 @@
 import type { ServerResponse } from 'node:http';
 import type { ExecutionContext, Type } from '@nestjs/common';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { finalize, type Observable } from 'rxjs';
+import type { Client } from '../../core/client.js';
 import { now } from '../../core/clock.js';
 import { scopes } from '../../core/context.js';
 import { INBOUND, type Inbound, type Outbound } from '../../core/inbound.js';
@@ -9,6 +11,7 @@ import { binding, Scope } from '../../core/scope.js';
 import type { AnyFunction } from '../../core/types.js';
 import { ExpressOutbound } from './express-outbound.js';
 import { FastifyOutbound, type FastifyReply, type SendOn } from './fastify-outbound.js';
+import { HttpWriter } from './http-writer.js';
 import { type HttpRequest, payloadOf } from './request-payload.js';
 import { ResponseNotes } from './response-notes.js';
 import { clientDeadline, watchClient } from './watch-client.js';
@@ -16,9 +19,12 @@ import { clientDeadline, watchClient } from './watch-client.js';
 /** One HTTP request. Until a decorated method is called, it costs only its allocation. */
 export class HttpInbound implements Inbound {
   readonly scope = new Scope(undefined);
+  client: Client | undefined;
+  private readonly deadline: number;
   private entered = false;
   private answered = false;
   private responseNotes: ResponseNotes | undefined;
+  private ownWriter: HttpWriter | undefined;
   private tap: ExpressOutbound | FastifyOutbound | undefined;
 
   constructor(
@@ -26,9 +32,10 @@ export class HttpInbound implements Inbound {
     /** Express's response or Fastify's reply. */
     readonly reply: unknown,
     readonly response: ServerResponse,
+    private readonly adapter: AbstractHttpAdapter,
   ) {
     this.scope.inbound = request[INBOUND] = this;
-    this.scope.ownDeadline = clientDeadline(request);
+    this.deadline = clientDeadline(request);
   }
 
   get target(): string {
@@ -43,6 +50,14 @@ export class HttpInbound implements Inbound {
       reply === response
         ? new ExpressOutbound(response, notes, encodings)
         : new FastifyOutbound(reply as FastifyReply, notes, encodings));
+  }
+
+  get writer(): HttpWriter {
+    return (this.ownWriter ??= new HttpWriter(this.adapter, this.reply as object, this.response));
+  }
+
+  get degradations(): string[] {
+    return this.responseNotes?.labels.all ?? [];
   }
 
   private get notes(): ResponseNotes {
@@ -68,9 +83,13 @@ export class HttpInbound implements Inbound {
   }
 
   enter(isHandler: boolean): boolean {
-    if (!this.entered) {
+    if (this.response.writableEnded) {
+      this.end();
+    } else if (!this.entered) {
       this.entered = true;
-      watchClient(this.scope, this.request, this.response);
+      this.client = watchClient(this.request, this.response, this.deadline, () => {
+        this.end();
+      });
     }
     if (!isHandler || this.answered) return false;
     return (this.answered = true);
@@ -105,5 +124,10 @@ export class HttpInbound implements Inbound {
 
   noteRetryAfter(status: number, ms: number): void {
     this.notes.retryAfter = { status, at: now() + ms };
+  }
+
+  private end(): void {
+    this.client?.end();
+    this.scope.end();
   }
 }

@@ -22,7 +22,7 @@ export function installHttp(adapter: AbstractHttpAdapter): void {
   if (adapter.getType() === 'fastify') {
     const fastify = adapter.getInstance<Fastify>();
     fastify.addHook('onRequest', (request, reply, done) => {
-      scopes.run(new HttpInbound(request, reply, reply.raw).scope, done);
+      scopes.run(new HttpInbound(request, reply, reply.raw, adapter).scope, done);
     });
     fastify.addHook('onSend', (request, _reply, payload, done) => {
       const inbound = request[INBOUND];
@@ -32,6 +32,6 @@ export function installHttp(adapter: AbstractHttpAdapter): void {
     return;
   }
   adapter.use((request: HttpRequest, response: ServerResponse, next: () => void) => {
-    scopes.run(new HttpInbound(request, response, response).scope, next);
+    scopes.run(new HttpInbound(request, response, response, adapter).scope, next);
   });
 }

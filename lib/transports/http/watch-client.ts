@@ -1,14 +1,15 @@
 import type { ServerResponse } from 'node:http';
 import { HttpException } from '@nestjs/common';
+import { asSeenBy, Client } from '../../core/client.js';
 import { backgroundTimer, MAX_TIMER_MS, now } from '../../core/clock.js';
+import { currentInbound } from '../../core/context.js';
 import { ResilienceTimeoutError } from '../../core/errors.js';
-import type { Scope } from '../../core/scope.js';
 import type { HttpRequest } from './request-payload.js';
 
 const CLIENT_CLOSED_REQUEST = 499;
 
 /** An `HttpException`, so that Nest does not log a client's leaving as our failure. */
-function clientLeft(): Error {
+function clientLeft(): HttpException {
   const error = new HttpException('The client closed the connection', CLIENT_CLOSED_REQUEST);
   return Object.assign(error, { name: 'AbortError' });
 }
@@ -31,36 +32,69 @@ function clientTimeoutMs({ headers }: HttpRequest): number {
   );
 }
 
-function deadlinePassed(request: HttpRequest): Error {
-  return new ResilienceTimeoutError('request', clientTimeoutMs(request), true);
-}
-
+/** When the client's time is up; `Infinity` if it sent none, or if the request is no read. */
 export function clientDeadline(request: HttpRequest): number {
   const timeoutMs = isRead(request) ? clientTimeoutMs(request) : Infinity;
   return timeoutMs === Infinity ? Infinity : now() + timeoutMs;
 }
 
-/** Cancels a read when its client leaves or its deadline passes, and ends it once it is answered. */
-export function watchClient(scope: Scope, request: HttpRequest, response: ServerResponse): void {
+/**
+ * Shared work may carry the error to the exception filter of a route that has no decorator. That
+ * filter asks for the answer in its own request's async context, which tells the two apart.
+ */
+function answeredForEach(error: HttpException): HttpException {
+  const seenHere = (): HttpException => {
+    const inbound = currentInbound();
+    return (inbound ? asSeenBy(inbound.client, error) : error) as HttpException;
+  };
+  const { prototype } = HttpException;
+  return Object.defineProperties(error, {
+    getStatus: { value: () => prototype.getStatus.call(seenHere()) },
+    getResponse: { value: () => prototype.getResponse.call(seenHere()) },
+  });
+}
+
+/** Follows a read's client, and calls `onAnswered` once the response is complete. */
+export function watchClient(
+  request: HttpRequest,
+  response: ServerResponse,
+  deadline: number,
+  onAnswered: () => void,
+): Client | undefined {
+  if (!isRead(request)) {
+    response.on('close', () => {
+      if (response.writableEnded) onAnswered();
+    });
+    return undefined;
+  }
+
+  const client = new Client(deadline, (cause) =>
+    answeredForEach(
+      cause === 'disconnect'
+        ? clientLeft()
+        : new ResilienceTimeoutError('request', clientTimeoutMs(request), true),
+    ),
+  );
   let timer: NodeJS.Timeout | undefined;
   const closed = (): void => {
     clearTimeout(timer);
-    if (response.writableEnded) scope.end();
-    else if (isRead(request)) scope.cancel({ reason: clientLeft() });
+    if (response.writableEnded) onAnswered();
+    else client.cancel('disconnect');
   };
   const checkDeadline = (): void => {
-    const leftMs = scope.ownDeadline - now();
-    if (response.writableEnded) scope.end();
+    const leftMs = deadline - now();
+    if (response.writableEnded) onAnswered();
     else if (leftMs > 0) timer = backgroundTimer(Math.ceil(leftMs), checkDeadline);
     // The deadline is for the answer to begin. A stream then runs for as long as its client stays.
-    else if (response.headersSent) scope.ownDeadline = Infinity;
-    else scope.cancel({ reason: deadlinePassed(request) });
+    else if (response.headersSent) client.liftDeadline();
+    else client.cancel('deadline');
   };
 
-  if (response.writableEnded || response.destroyed) {
+  if (response.destroyed) {
     closed();
-    return;
+    return client;
   }
   response.on('close', closed);
-  if (scope.ownDeadline !== Infinity) checkDeadline();
+  if (deadline !== Infinity) checkDeadline();
+  return client;
 }

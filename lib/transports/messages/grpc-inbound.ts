@@ -1,8 +1,8 @@
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { Client } from '../../core/client.js';
 import { now } from '../../core/clock.js';
 import { abortError, ResilienceTimeoutError } from '../../core/errors.js';
 import { isObject } from '../../core/types.js';
-import { DegradedLabels } from '../degraded-labels.js';
 import { MessageInbound } from './message-inbound.js';
 
 interface Metadata {
@@ -41,26 +41,24 @@ export function metadataFor(call: GrpcCall, entries: Record<string, string | und
 
 /** One gRPC call, with its client's deadline and cancellation. */
 export class GrpcInbound extends MessageInbound {
-  private readonly labels = new DegradedLabels();
-  private readonly timeoutMs: number;
   private replied = false;
 
   constructor(
     context: ExecutionContext,
     private readonly call: GrpcCall,
-    private readonly followsCaller: boolean,
+    followsCaller: boolean,
   ) {
     super(context);
-    this.timeoutMs = Math.max(0, Number(call.getDeadline()) - Date.now());
     if (!followsCaller) return;
-    this.scope.ownDeadline = now() + this.timeoutMs;
+    const timeoutMs = Math.max(0, Number(call.getDeadline()) - Date.now());
+    this.client = new Client(now() + timeoutMs, (cause) =>
+      cause === 'deadline'
+        ? new ResilienceTimeoutError('request', timeoutMs, true)
+        : abortError('The client cancelled the call'),
+    );
     // grpc-js keeps the deadline's timer, and reports its end as a cancellation.
     call.on('cancelled', this.cancel);
     if (call.cancelled) this.cancel();
-  }
-
-  override noteDegraded(label: string): void {
-    this.labels.add(label);
   }
 
   override noteRetriesSpent(): void {
@@ -78,15 +76,13 @@ export class GrpcInbound extends MessageInbound {
   override close(): void {
     this.call.off('cancelled', this.cancel);
     // Nest's own listener may have come first, and unsubscribed.
-    if (this.followsCaller && this.call.cancelled) this.cancel();
+    if (this.call.cancelled) this.cancel();
+    this.client?.end();
     super.close();
   }
 
   private readonly cancel = (): void => {
-    const reason =
-      this.scope.ownDeadline - now() < DEADLINE_SLACK_MS
-        ? new ResilienceTimeoutError('request', this.timeoutMs, true)
-        : abortError('The client cancelled the call');
-    this.scope.cancel({ reason });
+    const { client } = this;
+    client?.cancel(client.deadline - now() < DEADLINE_SLACK_MS ? 'deadline' : 'disconnect');
   };
 }

@@ -1,6 +1,6 @@
 import { INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
 import { classDeclaration, declaredMethods } from '../../pipeline/declaration.js';
-import { grpcInputOf } from '../../pipeline/method-traits.js';
+import { grpcInputOf, isEventHandler } from '../../pipeline/method-traits.js';
 import { type Handler, prependEnhancer } from '../handlers.js';
 import { installLastFilter } from './last-filter.js';
 import { MessageInterceptor } from './message.interceptor.js';
@@ -21,7 +21,8 @@ export function installMessages(handlers: readonly Handler[]): void {
     }
     // An interceptor defers the handler until the transport subscribes, which a custom transport
     // may never do for an event. So only a handler that needs its context gets one.
-    if (!grpcInput && !declared.some((it) => it?.degrades.length)) continue;
+    const isDecoratedRequest = own && !isEventHandler(method);
+    if (!grpcInput && !isDecoratedRequest && !declared.some((it) => it?.degrades.length)) continue;
     // gRPC does not tell reads from writes, but `@Idempotent` does, and a write is not cut short.
     const isWrite = declared.some((it) => it?.idempotent);
     prependEnhancer(method, INTERCEPTORS_METADATA, isWrite ? outlivesCaller : followsCaller);

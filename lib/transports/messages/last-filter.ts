@@ -6,7 +6,7 @@ import { RouterExceptionFilters } from '@nestjs/core/router/router-exception-fil
 import { catchError, isObservable, throwError } from 'rxjs';
 import { isResilienceError, ResilienceError } from '../../core/errors.js';
 import { type AnyFunction, isObject } from '../../core/types.js';
-import { handlesTransport } from '../../pipeline/method-traits.js';
+import { handlesTransport, isEventHandler } from '../../pipeline/method-traits.js';
 import { rpcReply, sendToSocket } from './error-replies.js';
 
 /** An exception filter, as Nest keeps it. */
@@ -16,12 +16,10 @@ interface Filter {
 }
 
 const INSTALLED = Symbol.for('nestjs-ballast.last-filter');
-const HANDLER_TYPE = 'microservices:handler_type';
-const EVENT_HANDLER = 2;
 const NESTS_UNKNOWN_ERROR = 'Internal server error';
 
 function lastFilter(handler: AnyFunction): Filter {
-  const isEvent = Reflect.getMetadata(HANDLER_TYPE, handler) === EVENT_HANDLER;
+  const isEvent = isEventHandler(handler);
   return {
     exceptionMetatypes: [ResilienceError],
     func: (thrown, host) => {

@@ -1,11 +1,17 @@
 import type { ExecutionContext } from '@nestjs/common';
+import type { Client } from '../../core/client.js';
 import type { Inbound } from '../../core/inbound.js';
 import { Scope } from '../../core/scope.js';
 import { ignore } from '../../core/types.js';
+import { DegradedLabels } from '../degraded-labels.js';
 
 /** One message. It is no route: it has no headers, and its handler's arguments say what it is. */
 export class MessageInbound implements Inbound {
   readonly scope = new Scope(undefined);
+  readonly isMessage = true;
+  client: Client | undefined;
+  protected readonly labels = new DegradedLabels();
+  private answered = false;
 
   constructor(private readonly context: ExecutionContext) {
     this.scope.inbound = this;
@@ -21,6 +27,10 @@ export class MessageInbound implements Inbound {
     return this.context.getHandler().name;
   }
 
+  get degradations(): string[] {
+    return this.labels.all;
+  }
+
   header(): undefined {
     return undefined;
   }
@@ -33,15 +43,16 @@ export class MessageInbound implements Inbound {
     return this.context;
   }
 
-  enter(): boolean {
-    return false;
+  enter(isHandler: boolean): boolean {
+    if (!isHandler || this.answered) return false;
+    return (this.answered = true);
+  }
+
+  noteDegraded(label: string): void {
+    this.labels.add(label);
   }
 
   // A reply has nowhere to carry these, except on gRPC.
-  noteDegraded(_label: string): void {
-    ignore();
-  }
-
   noteRetriesSpent(): void {
     ignore();
   }

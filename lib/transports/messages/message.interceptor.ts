@@ -1,8 +1,16 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
-import { Observable, tap } from 'rxjs';
+import { catchError, Observable, tap, throwError } from 'rxjs';
+import { asSeenBy } from '../../core/client.js';
 import { scopes } from '../../core/context.js';
 import { grpcCallIn, GrpcInbound } from './grpc-inbound.js';
 import { MessageInbound } from './message-inbound.js';
+
+const inbounds = new WeakMap<ExecutionContext, MessageInbound>();
+
+/** The message that has been given its scope under this context. */
+export function messageIn(context: ExecutionContext): MessageInbound | undefined {
+  return inbounds.get(context);
+}
 
 /** Gives a message its scope. */
 export class MessageInterceptor implements NestInterceptor {
@@ -17,6 +25,10 @@ export class MessageInterceptor implements NestInterceptor {
       const inbound = call
         ? new GrpcInbound(context, call, this.followsCaller)
         : new MessageInbound(context);
+      inbounds.set(context, inbound);
+      const ownErrors = catchError((error: unknown) =>
+        throwError(() => asSeenBy(inbound.client, error)),
+      );
       const watch = tap({
         next: () => {
           inbound.beforeReply();
@@ -25,7 +37,9 @@ export class MessageInterceptor implements NestInterceptor {
           inbound.close();
         },
       });
-      return scopes.run(inbound.scope, () => next.handle().pipe(watch).subscribe(subscriber));
+      return scopes.run(inbound.scope, () =>
+        next.handle().pipe(ownErrors, watch).subscribe(subscriber),
+      );
     });
   }
 }

@@ -1,0 +1,41 @@
+import { randomUUID } from 'node:crypto';
+import { types } from 'node:util';
+import type { Invocation } from './call.js';
+import { comparableArguments } from './comparable.js';
+import { fingerprintOf } from './fingerprint.js';
+import { guarded, isObject } from './types.js';
+
+/** What tells one call from another, within one process. */
+export interface CallSignature {
+  readonly text: string;
+  /** The call takes its subject from somewhere that cannot be seen, such as a closure. */
+  readonly isOpaque: boolean;
+}
+
+const ISO_TIME = /^\d{4}-\d\d-\d\dT\d\d:/;
+
+const instanceIds = new WeakMap<object, string>();
+
+function idOf(target: unknown): string | undefined {
+  if (!isObject(target)) return undefined;
+  if (!instanceIds.has(target)) instanceIds.set(target, randomUUID());
+  return instanceIds.get(target);
+}
+
+function timeOf(value: unknown): number {
+  if (typeof value === 'string' && ISO_TIME.test(value)) return Date.parse(value);
+  return typeof value === 'number' || types.isDate(value) ? Number(value) : NaN;
+}
+
+/** A time between `since` and now was read from the clock, and differs in every attempt. */
+export function signatureOf({ site, target, args }: Invocation, since: number): CallSignature {
+  const until = Date.now();
+  const withoutClock = (value: unknown): unknown => {
+    const time = timeOf(value);
+    return time >= since && time <= until ? 'now' : value;
+  };
+  const data = comparableArguments(args);
+  const text = guarded(() => fingerprintOf([site.label, idOf(target), data], withoutClock));
+  const isOpaque = !text || data.length === 0 || data.some((it) => typeof it === 'function');
+  return { text: text ?? site.label, isOpaque };
+}

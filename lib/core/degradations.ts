@@ -1,0 +1,35 @@
+import type { Call } from './call.js';
+import { scopes } from './context.js';
+import type { Scope } from './scope.js';
+
+export const MAX_LABELS = 20;
+
+/** This scope and those that wait for it, across `@Detached()` too. */
+function* waitingFor(start: Scope | undefined): Generator<Scope> {
+  for (let scope = start; scope; scope = scope.parent ?? scope.detachedFrom) yield scope;
+}
+
+/** Tells this call, those around it and their request that a fallback went into their answers. */
+export function noteDegraded(call: Call, label: string): void {
+  const around = [...waitingFor(call.scope)];
+  for (const invocation of [call, ...around.map((it) => it.call)].map((it) => it?.invocation)) {
+    if (!invocation) continue;
+    const labels = (invocation.degradations ??= new Set());
+    if (labels.size < MAX_LABELS) labels.add(label);
+  }
+  (call.invocation.inbound ?? around.find((it) => it.inbound)?.inbound)?.noteDegraded(label);
+}
+
+/**
+ * The labels of the fallbacks that have answered so far in this request or, outside one, in the
+ * outermost decorated call. Check that it is empty before you keep a result.
+ */
+export function degradations(): string[] {
+  let labels: Iterable<string> = [];
+  for (const { call, inbound } of waitingFor(scopes.getStore())) {
+    const request = inbound ?? call?.invocation.inbound;
+    if (request) return request.degradations;
+    if (call) labels = call.invocation.degradations ?? [];
+  }
+  return [...labels];
+}

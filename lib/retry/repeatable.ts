@@ -1,0 +1,14 @@
+import type { Call } from '../core/call.js';
+import type { WithheldReason } from '../core/events.js';
+import { indexOfUsedStream } from '../core/one-shot.js';
+
+/** Why another attempt would corrupt the answer or repeat a write, if it would. */
+export function obstacleToRepeat(
+  { invocation, args }: Call,
+  isIdempotent: boolean,
+  isStillRunning: boolean,
+): WithheldReason | undefined {
+  if (invocation.route?.writer?.begun) return 'response-begun';
+  if (!invocation.copiesInput && indexOfUsedStream(args, isStillRunning) >= 0) return 'stream-used';
+  return invocation.unsafeWrites > 0 && !isIdempotent ? 'unsafe-write' : undefined;
+}
