@@ -37,7 +37,7 @@ export type { Call } from './core/call.js';
 export { classify } from './core/classify.js';
 export type { CancelOnOptions } from './core/client.js';
 export { compose, type Executor } from './core/compose.js';
-export { type CurrentCall, currentCall, detach } from './core/context.js';
+export { type CurrentCall, currentCall, detach, withTenant } from './core/context.js';
 export { degradations } from './core/degradations.js';
 export type { ErrorKind } from './core/error-shapes.js';
 export {

@@ -87,7 +87,7 @@ export class ResilienceModule extends ConfigurableModuleClass {
 
   /** @internal Any later hook would come after the routes. */
   configure(): void {
-    installHttp(this.adapterHost.httpAdapter);
+    installHttp(this.adapterHost.httpAdapter, this.runtime.host);
   }
 
   /** @internal */
@@ -104,5 +104,6 @@ export class ResilienceModule extends ConfigurableModuleClass {
   /** @internal */
   onApplicationShutdown(): void {
     this.runtime.states.dispose();
+    this.application.close();
   }
 }

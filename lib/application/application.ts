@@ -2,12 +2,14 @@ import type { ModulesContainer } from '@nestjs/core';
 import { ResilienceConfigError } from '../core/errors.js';
 import { Host } from '../core/host.js';
 import { ignore } from '../core/types.js';
-import { type Binding, BINDING } from '../pipeline/binding.js';
+import { type Binding, BINDING, runningApplications } from '../pipeline/binding.js';
+import { declaredMethods } from '../pipeline/declaration.js';
 import { checkModuleOptions, type ResilienceModuleOptions } from '../pipeline/module-options.js';
 import { Runtime } from '../pipeline/runtime.js';
 import { installTransports } from '../transports/install-transports.js';
 import { DegradationHandlers } from './degradation-handlers.js';
 import { allClasses, applyClassDecorators, bindInstances, decoratedClasses } from './discovery.js';
+import { Providers } from './providers.js';
 
 const OPTIONS_WAIT_MS = 30_000;
 const NEEDS_TIMEOUT = ['retry', 'circuitBreaker', 'bulkhead'];
@@ -20,6 +22,7 @@ export class Application implements Binding {
   readonly host = new Host();
   runtime: Runtime | undefined;
   private readonly handlers: DegradationHandlers;
+  private readonly providers: Providers;
   private readonly configured: Promise<void>;
   private announceConfigured = ignore;
 
@@ -33,7 +36,9 @@ export class Application implements Binding {
     this.handlers = new DegradationHandlers(modules);
     this.configured = new Promise((resolve) => (this.announceConfigured = resolve));
     applyClassDecorators(modules);
-    bindInstances(modules, this);
+    this.providers = new Providers(modules);
+    this.host.providerOf = this.providers.find;
+    bindInstances(modules, this, this.providers.note);
     installTransports(modules, allClasses(modules));
   }
 
@@ -41,6 +46,7 @@ export class Application implements Binding {
     if (this.runtime) return this.runtime;
     const runtime = new Runtime(checkModuleOptions(options), this.host, this.handlers.provide);
     runtime.adopt(decoratedClasses(this.modules));
+    if (options.tenant) installTransports(this.modules, allClasses(this.modules), true);
     this.announceConfigured();
     return (this.runtime = runtime);
   }
@@ -61,10 +67,12 @@ export class Application implements Binding {
 
   /** Takes in what factories made meanwhile, and says what looks wrong. */
   async boot(runtime: Runtime): Promise<void> {
-    bindInstances(this.modules, this);
-    installTransports(this.modules, allClasses(this.modules));
+    bindInstances(this.modules, this, this.providers.note);
+    installTransports(this.modules, allClasses(this.modules), this.host.tenant !== undefined);
     runtime.adopt(decoratedClasses(this.modules));
+    this.checkInstances(runtime);
     await this.handlers.check();
+    runningApplications.set(this.host, runtime);
 
     const unbounded = runtime.pipelines.filter(({ label, description }) => {
       const kinds = description.map(({ kind }) => kind);
@@ -79,5 +87,26 @@ export class Application implements Binding {
       `No timeout on ${unbounded.map(({ label }) => label).join(', ')}. A call that hangs is ` +
         'never retried, never counted by a breaker and never frees its slot. Add @Timeout.',
     );
+  }
+
+  close(): void {
+    runningApplications.delete(this.host);
+  }
+
+  /** Whether two instances mean the same thing by one key is not for us to guess. */
+  private checkInstances({ configuration }: Runtime): void {
+    if (configuration.idempotency?.perInstance !== undefined) return;
+    for (const type of new Set(decoratedClasses(this.modules))) {
+      const undecided = declaredMethods(type.prototype as object).find(
+        ({ idempotent }) => idempotent && idempotent.perInstance === undefined,
+      );
+      const tokens = undecided ? this.providers.tokensOf(type) : [];
+      if (!undecided || tokens.length < 2) continue;
+      throw new ResilienceConfigError(
+        `@Idempotent on ${type.name}.${String(undecided.key)}`,
+        `the class has several instances (${tokens.join(', ')}), which would share its keys. ` +
+          'Set `perInstance` to true if each has its own, as for a tenant, or else to false.',
+      );
+    }
   }
 }

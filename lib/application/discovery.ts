@@ -9,7 +9,7 @@ import { wrapRoutes } from '../decorators/create-decorator.js';
 import { type Binding, BINDING } from '../pipeline/binding.js';
 import { classDeclaration, declaredMethods } from '../pipeline/declaration.js';
 
-function wrappersIn(modules: ModulesContainer): InstanceWrapper[] {
+export function wrappersIn(modules: ModulesContainer): InstanceWrapper[] {
   return [...modules.values()].flatMap((module) =>
     [module.providers, module.controllers, module.injectables, module.middlewares].flatMap(
       (wrappers) => [...wrappers.values()] as InstanceWrapper[],
@@ -58,19 +58,19 @@ export function applyClassDecorators(modules: ModulesContainer): void {
 }
 
 /** Binds what property injection cannot reach: the instances of `useValue` and `useFactory`. */
-export function bindInstances(modules: ModulesContainer, binding: Binding): void {
-  const bind = (instance: unknown): unknown => {
-    if (decoratedClassOf(instance)) {
-      Reflect.defineProperty(instance as object, BINDING, {
-        value: binding,
-        configurable: true,
-        writable: true,
-      });
-    }
-    return instance;
-  };
-
+export function bindInstances(
+  modules: ModulesContainer,
+  binding: Binding,
+  onBound: (instance: object, wrapper: InstanceWrapper) => void,
+): void {
   for (const wrapper of wrappersIn(modules)) {
+    const bind = (instance: unknown): unknown => {
+      if (!decoratedClassOf(instance)) return instance;
+      const property = { value: binding, configurable: true, writable: true };
+      Reflect.defineProperty(instance as object, BINDING, property);
+      onBound(instance as object, wrapper);
+      return instance;
+    };
     bind(wrapper.instance);
     const factory = wrapper.metatype as AnyFunction | null;
     if (!wrapper.inject || !factory || BINDING in factory) continue;

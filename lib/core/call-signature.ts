@@ -16,7 +16,8 @@ const ISO_TIME = /^\d{4}-\d\d-\d\dT\d\d:/;
 
 const instanceIds = new WeakMap<object, string>();
 
-function idOf(target: unknown): string | undefined {
+/** Tells an instance from every other in this process. */
+export function instanceId(target: unknown): string | undefined {
   if (!isObject(target)) return undefined;
   if (!instanceIds.has(target)) instanceIds.set(target, randomUUID());
   return instanceIds.get(target);
@@ -35,7 +36,7 @@ export function signatureOf({ site, target, args }: Invocation, since: number): 
     return time >= since && time <= until ? 'now' : value;
   };
   const data = comparableArguments(args);
-  const text = guarded(() => fingerprintOf([site.label, idOf(target), data], withoutClock));
+  const text = guarded(() => fingerprintOf([site.label, instanceId(target), data], withoutClock));
   const isOpaque = !text || data.length === 0 || data.some((it) => typeof it === 'function');
   return { text: text ?? site.label, isOpaque };
 }

@@ -7,7 +7,8 @@ import type { Inbound } from './inbound.js';
 import { Operation } from './operation.js';
 import { binding, type Cancellation, Scope, surrounding } from './scope.js';
 import type { MethodStats } from './stats.js';
-import type { Stream } from './stream.js';
+import type { Recorder, Stream } from './stream.js';
+import type { TenantSource } from './tenant.js';
 import { ignore } from './types.js';
 
 export type PriorityLevel = 'low' | 'normal' | 'critical';
@@ -60,6 +61,11 @@ export class Invocation {
   /** Otherwise, where its own downstream keys come from. */
   soleOperation: Operation | undefined;
   inbound: Inbound | undefined;
+  tenantSource: TenantSource | undefined;
+  /** Its own application or, for a client or instance that has none, its caller's. */
+  application: Host | undefined;
+  /** Keeps what its Observable emits. */
+  recorder: Recorder | undefined;
   /** Whether this is the call that answers `inbound`. */
   answers = false;
   /** Set when its client ends this call alone, and not the calls that it made. */

@@ -1,9 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { type Invocation, remainingMs } from './call.js';
+import type { Host } from './host.js';
 import type { Inbound } from './inbound.js';
 import { attemptAround, Operation } from './operation.js';
 import { processWide } from './process-wide.js';
 import { binding, Scope, surrounding } from './scope.js';
+import { type Tenant, tenantOf, type TenantSource, tenantSourceIn, tenantText } from './tenant.js';
+import { guarded } from './types.js';
 
 export const scopes = processWide('scopes', () => new AsyncLocalStorage<Scope | undefined>());
 
@@ -16,6 +19,8 @@ export interface CurrentCall {
   readonly remainingMs: number;
   /** True when an earlier run under the same `@Idempotent` key may have taken effect. */
   readonly recovered: boolean;
+  /** The tenant, by the module's `tenant` or by `withTenant`. */
+  readonly tenant: string | undefined;
   /** A key to pass downstream: the same in every attempt and rerun, and different for each step. */
   readonly idempotencyKey: (step: string) => string;
 }
@@ -27,7 +32,7 @@ class CallView implements CurrentCall {
   private operation: Operation | undefined;
   private inertScope: Scope | undefined;
 
-  constructor(context: Scope | undefined) {
+  constructor(private readonly context: Scope | undefined) {
     const scope = surrounding(context);
     const call = scope?.call;
     this.scope = call && scope;
@@ -46,6 +51,24 @@ class CallView implements CurrentCall {
 
   get recovered(): boolean {
     return this.operation?.root.recovered ?? false;
+  }
+
+  get tenant(): string | undefined {
+    const { context, invocation } = this;
+    const around = surrounding(context);
+    // A view may be read after its call has ended.
+    const isOver = invocation !== undefined && around?.call?.invocation !== invocation;
+    return guarded(() =>
+      tenantOf(
+        isOver
+          ? invocation
+          : {
+              tenantSource: tenantSourceIn(context),
+              inbound: around?.inbound ?? invocation?.inbound,
+              application: applicationIn(around),
+            },
+      ),
+    );
   }
 
   get idempotencyKey(): (step: string) => string {
@@ -68,7 +91,29 @@ export function currentInbound(): Inbound | undefined {
   return scope?.inbound ?? scope?.call?.invocation.inbound;
 }
 
+export function applicationIn(scope: Scope | undefined): Host | undefined {
+  return scope?.call?.invocation.application ?? scope?.inbound?.application;
+}
+
+/** A scope that binds nothing, and only says whose work runs in it. */
+function markerScope(parent: Scope | undefined, tenantSource: TenantSource | undefined): Scope {
+  return Object.assign(new Scope(undefined), { parent, tenantSource, ended: true });
+}
+
+/** A root for work that leaves the current call, and keeps its tenant. */
+export function detachedScope(): Scope {
+  const inbound = currentInbound();
+  const tenantSource = tenantSourceIn(scopes.getStore());
+  return markerScope(undefined, tenantSource ?? (inbound && { inbound }));
+}
+
 /** Runs `fn` outside the current call, free of its deadline, cancellation, slots and keys. */
 export function detach<T>(fn: () => T): T {
-  return scopes.run(undefined, fn);
+  return scopes.run(detachedScope(), fn);
+}
+
+/** Runs `fn` for a tenant, or for none: for work that no request started, such as a cron job. */
+export function withTenant<T>(tenant: Tenant | null | undefined, fn: () => T): T {
+  const given = tenantText(tenant, 'withTenant');
+  return scopes.run(markerScope(scopes.getStore(), { given }), fn);
 }

@@ -6,7 +6,7 @@ export const MAX_LABELS = 20;
 
 /** This scope and those that wait for it, across `@Detached()` too. */
 function* waitingFor(start: Scope | undefined): Generator<Scope> {
-  for (let scope = start; scope; scope = scope.parent ?? scope.detachedFrom) yield scope;
+  for (let scope = start; scope; scope = scope.detachedFrom ?? scope.parent) yield scope;
 }
 
 /** Tells this call, those around it and their request that a fallback went into their answers. */

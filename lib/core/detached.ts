@@ -1,19 +1,19 @@
 import { AsyncResource } from 'node:async_hooks';
 import { types } from 'node:util';
 import { isObservable, Observable } from 'rxjs';
-import { scopes } from './context.js';
+import { detachedScope, scopes } from './context.js';
 import { Scope } from './scope.js';
 
-/** A root that passes nothing down, and only the labels of fallbacks up. */
-function detachedScope(): Scope {
-  const scope = new Scope(undefined);
+/** A root that passes only the tenant down, and only the labels of fallbacks up. */
+function reportingScope(): Scope {
+  const scope = new Scope(detachedScope());
   scope.detachedFrom = scopes.getStore();
   return scope;
 }
 
 /** As `detach`, for a method whose caller may use its result and must know if that is degraded. */
 export function callDetached(method: () => unknown): unknown {
-  const scope = detachedScope();
+  const scope = reportingScope();
   const forgetCaller = (): void => {
     scope.detachedFrom = undefined;
   };
@@ -29,7 +29,7 @@ export function callDetached(method: () => unknown): unknown {
 
 function subscribedDetached(source: Observable<unknown>): Observable<unknown> {
   return new Observable((subscriber) => {
-    const scope = detachedScope();
+    const scope = reportingScope();
     subscriber.add(() => (scope.detachedFrom = undefined));
     // The subscriber's own operators stay in its own call.
     const observer = {

@@ -7,6 +7,7 @@ import { EventLog } from './event-log.js';
 import type { ResilienceEvent } from './events.js';
 import { Listeners } from './listeners.js';
 import type { CallOutcome } from './stats.js';
+import type { TenantResolver } from './tenant.js';
 import { guarded, isObject } from './types.js';
 
 export interface ClassifierOptions {
@@ -20,6 +21,12 @@ export interface FinishedCall {
   readonly method: string;
   readonly outcome: CallOutcome;
   readonly durationMs: number;
+}
+
+export interface ProviderInfo {
+  /** The name of its injection token. */
+  readonly token: string;
+  readonly isRequestScoped: boolean;
 }
 
 const KINDS: unknown[] = ['transient', 'permanent', 'bug', 'shed', 'cancelled'];
@@ -36,6 +43,9 @@ export class Host {
   readonly impairments = new Set<string>();
   classifier: ClassifierOptions = {};
   cancelOn: CancelOnOptions = {};
+  tenant: TenantResolver | undefined;
+  /** Set in an application: which provider an instance belongs to. */
+  providerOf: ((instance: object) => ProviderInfo | undefined) | undefined;
   /** Set by the testing kit: stands between the policies and each method. */
   interpose: ((work: Work) => Work) | undefined;
   /** Set by the testing kit. */

@@ -2,6 +2,7 @@ import type { ExecutionContext, Type } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import type { Invocation } from './call.js';
 import type { Client } from './client.js';
+import type { Host } from './host.js';
 import type { AnyFunction } from './types.js';
 
 export interface ResponseHead {
@@ -48,6 +49,8 @@ export interface Inbound {
   readonly request: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
+  /** The application that serves it, where the transport knows. */
+  readonly application?: Host;
   /** A message has no headers, and its handler's arguments say what it is. */
   readonly isMessage?: boolean;
   /** Set if its caller may cut it short. */
@@ -58,6 +61,7 @@ export interface Inbound {
   /** Set where a handler can write its response by itself. */
   readonly writer?: ResponseWriter;
   header(name: string): string | undefined;
+  headerNames(): string[];
   /** What was sent with it. Throws if some of that, such as an upload, cannot be seen. */
   payload(): unknown;
   executionContext(controller: Type, handler: AnyFunction): ExecutionContext;

@@ -1,12 +1,13 @@
 import { isObservable, Observable, of } from 'rxjs';
 import { Call, Invocation, type Site, type Work } from './call.js';
 import { follow } from './caller-signal.js';
-import { scopes } from './context.js';
+import { applicationIn, scopes } from './context.js';
 import { abortError } from './errors.js';
 import { Operation } from './operation.js';
 import type { Next } from './policy.js';
 import { binding, inForce, Scope, surrounding } from './scope.js';
 import { Stream } from './stream.js';
+import { tenantSourceIn } from './tenant.js';
 
 /** Places an invocation below the running call or request, and returns the scope that binds it. */
 function enter(invocation: Invocation): Scope | undefined {
@@ -15,6 +16,8 @@ function enter(invocation: Invocation): Scope | undefined {
   let scope = inForce(context);
   const around = surrounding(scope);
   invocation.operation = Operation.below(context, invocation);
+  invocation.tenantSource = tenantSourceIn(context);
+  invocation.application = site.host.providerOf ? site.host : applicationIn(around);
   if (around?.call) {
     const enclosing = around.call.invocation;
     invocation.inbound = enclosing.inbound;

@@ -2,26 +2,32 @@ import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import { mapKey } from './fingerprint.js';
 import type { Host } from './host.js';
-import { callback, name, type Numeric, wholeNumber } from './options.js';
+import { name, type Numeric, parsed, wholeNumber } from './options.js';
 import type { UserValue } from './types.js';
 
 export interface SharingOptions {
   /** Methods that give one name share one state. Default: `Class.method`. */
   name?: string;
-  /** Keeps a separate state for each value, such as a tenant or host. Default: one state. */
-  partitionBy?: (...args: UserValue[]) => string | number | undefined;
+  /** Keeps a separate state for each value, or with `'tenant'` for each tenant. Default: one state. */
+  partitionBy?: 'tenant' | ((...args: UserValue[]) => string | number | undefined);
   /** How many partitions are kept. Only idle ones are dropped. Default: 10,000. */
   maxPartitions?: Numeric;
 }
 
+type PartitionBy = 'tenant' | ((...args: unknown[]) => unknown);
+
 export const sharingEntries = {
   name: v.optional(name),
-  partitionBy: v.optional(callback<(...args: unknown[]) => unknown>()),
+  partitionBy: v.optional(
+    parsed(`a function, or 'tenant'`, (input) =>
+      input === 'tenant' || typeof input === 'function' ? (input as PartitionBy) : undefined,
+    ),
+  ),
   maxPartitions: v.optional(wholeNumber(1, 10_000_000), 10_000),
 };
 
 export interface SharingSettings {
-  readonly partitionBy?: (...args: unknown[]) => unknown;
+  readonly partitionBy?: PartitionBy;
   readonly maxPartitions: number;
 }
 

@@ -66,6 +66,7 @@ class Run {
       if (scope) {
         scope.call = call;
         scope.operation = call.invocation.operation;
+        scope.tenantSource = call.invocation.tenantSource;
         scope.watcher = this;
         scope.isStarting = true;
         result = scopes.run(scope, begin, call);
@@ -150,6 +151,7 @@ class Run {
       return;
     }
     const stream = (invocation.stream ??= Stream.deferred());
+    stream.recorder = call.isFallback ? undefined : invocation.recorder;
     const attempt = {
       answered: this.release.bind(this, this.resolve),
       failed: this.release.bind(this, this.reject),

@@ -1,6 +1,7 @@
 import type { Call, Invocation } from './call.js';
 import type { Inbound } from './inbound.js';
 import type { Operation } from './operation.js';
+import { LOST_TENANT, type TenantSource } from './tenant.js';
 
 export interface Cancellation {
   readonly reason: unknown;
@@ -27,6 +28,8 @@ export class Scope {
   inbound: Inbound | undefined;
   /** Set on the root of a `@Detached()` call, until that has settled: its caller's context. */
   detachedFrom: Scope | undefined;
+  /** Set by `withTenant` and `detach`, and by the end of a request. */
+  tenantSource: TenantSource | undefined;
   private controller: AbortController | undefined;
   // Siblings are linked through each other: a healthy call makes three scopes and no collection.
   private lastChild: Scope | undefined;
@@ -107,6 +110,7 @@ export class Scope {
 
   /** What is still running below passes to the parent. What was cancelled stays cancelled. */
   end(): void {
+    if (this.inbound) this.tenantSource = LOST_TENANT;
     this.call = this.inbound = this.watcher = this.owner = undefined;
     if (this.ended || this.cancellation) return;
     this.ended = true;

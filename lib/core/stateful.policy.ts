@@ -5,6 +5,7 @@ import { standaloneHost } from './host.js';
 import { Partitions, type SharingSettings, type State, type StateClass } from './partitions.js';
 import type { Step } from './passage.js';
 import { type Next, SteppingPolicy } from './policy.js';
+import { tenantOf } from './tenant.js';
 
 export const NEEDS_DISTRIBUTED_STATE =
   'option "distributed" needs an application with ResilienceModule.forRoot({ distributedState: ' +
@@ -39,9 +40,13 @@ export abstract class StatefulPolicy<
     let partition: string;
     try {
       // Each method brings its own `partitionBy`.
-      partition = mapKey(
-        this.settings.partitionBy?.apply(call.invocation.target, call.args as []) ?? '',
-      );
+      const { partitionBy } = this.settings;
+      const { invocation, args } = call;
+      const value =
+        partitionBy === 'tenant'
+          ? tenantOf(invocation)
+          : partitionBy?.apply(invocation.target, args as []);
+      partition = mapKey(value ?? '');
     } catch (error) {
       return Promise.reject(error);
     }

@@ -11,14 +11,19 @@ export interface StreamAttempt {
   closed(): void;
 }
 
+/** Keeps what a source emits, if it completes. */
+export interface Recorder {
+  add(value: unknown): void;
+  complete(): void;
+}
+
 /**
  * The output of one subscription to a decorated Observable. To the policies an attempt is a
  * promise of its first value; from that value on, its source flows straight to the subscriber.
  */
 export class Stream {
   flowing = false;
-  /** The latest value, unless the source has failed since. */
-  lastGood: { value: unknown } | undefined;
+  recorder: Recorder | undefined;
   /** For a handler that did not declare its Observable: what its promise resolves with. */
   output: Observable<unknown> | undefined;
   private readonly cleanup = new Subscription();
@@ -50,7 +55,7 @@ export class Stream {
   }
 
   next(value: unknown): void {
-    this.lastGood = { value };
+    this.recorder?.add(value);
     this.subscriberContext.runInAsyncScope(() => {
       this.observer.next(value);
     });
@@ -58,6 +63,7 @@ export class Stream {
 
   // Both close first, so that a subscriber who calls again at once finds the slot free.
   complete(): void {
+    this.recorder?.complete();
     this.close();
     this.subscriberContext.runInAsyncScope(() => {
       this.observer.complete();
@@ -65,7 +71,6 @@ export class Stream {
   }
 
   error(error: unknown): void {
-    this.lastGood = undefined;
     this.close();
     this.subscriberContext.runInAsyncScope(() => {
       this.observer.error(error);
@@ -86,11 +91,17 @@ export class Stream {
       halted.next();
       attempt.closed();
     };
+    // `firstValueFrom` leaves at the value, a moment before a one-value source would complete.
+    let emitting = false;
+    const leave = (): void => {
+      if (emitting && this.recorder) void Promise.resolve().then(halt);
+      else halt();
+    };
     // Of hedged attempts, the first to answer is chosen.
     const choose = (value: unknown): boolean => {
       if (live && !this.flowing) {
         chosen = this.flowing = true;
-        this.onClose(halt);
+        this.onClose(leave);
         attempt.answered(this.output ?? value);
       }
       return live && chosen;
@@ -104,7 +115,10 @@ export class Stream {
     onCut(fail);
     source.pipe(takeUntil(halted)).subscribe({
       next: (value) => {
+        if (chosen && this.cleanup.closed) halt();
+        emitting = true;
         if (choose(value)) this.next(value);
+        emitting = false;
       },
       complete: () => {
         if (choose(undefined)) this.complete();

@@ -8,7 +8,7 @@ import { ResilienceConfigError } from '../core/errors.js';
 import { invoke, observe } from '../core/invoke.js';
 import { undeclaredObservable } from '../core/run-work.js';
 import type { AnyFunction } from '../core/types.js';
-import { type Binding, BINDING, ownRuntime } from '../pipeline/binding.js';
+import { type Binding, BINDING, ownRuntime, surroundingRuntime } from '../pipeline/binding.js';
 import { isOnlyDetached, type MethodDeclaration } from '../pipeline/declaration.js';
 import { declaredReturn, transportOf } from '../pipeline/method-traits.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
@@ -29,6 +29,9 @@ function findPipeline(self: unknown, declaration: MethodDeclaration): Pipeline |
   // The options may themselves come from this instance, so only what needs them waits for them.
   const needsOptions = declaration.preset !== undefined || declaration.idempotent !== undefined;
   if (binding && needsOptions) return binding.whenConfigured();
+  // In a store of its own, an instance made with `new` would forget its keys with each request.
+  const application = declaration.idempotent && surroundingRuntime();
+  if (application) return application.pipelineOf(type, declaration, true);
   return ownRuntime(owner).pipelineOf(type, declaration, binding !== undefined);
 }
 

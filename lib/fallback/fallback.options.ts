@@ -3,6 +3,7 @@ import * as v from 'valibot';
 import {
   callback,
   type Duration,
+  flag,
   longDuration,
   type Numeric,
   options,
@@ -22,10 +23,14 @@ export interface FallbackOptions {
 export interface StaleSource {
   /** How old a result may be. */
   stale: Duration;
-  /** Which calls share a result. Default on a route: the URL and the caller. Else required. */
+  /** Which calls share a result. Default on a route, which it adds to: URL and caller. Else required. */
   key?: (...args: UserValue[]) => unknown;
   /** How many results are kept; the least recently used goes first. Default: 1,000. */
   maxEntries?: Numeric;
+  /** How much memory the results may take in all. Default: 33,554,432. */
+  maxBytes?: Numeric;
+  /** States that a route's result is the same for every user of a tenant. Default: false. */
+  public?: boolean;
 }
 
 /** Answers for a route that has failed. */
@@ -49,6 +54,8 @@ export const staleSchema = options({
   stale: longDuration,
   key: v.optional(callback<(...args: unknown[]) => unknown>()),
   maxEntries: v.optional(wholeNumber(1, 10_000_000), 1000),
+  maxBytes: v.optional(wholeNumber(1, 2 ** 40), 32 * 2 ** 20),
+  public: v.optional(flag, false),
 });
 
 export type FallbackSettings = v.InferOutput<typeof fallbackSchema>;

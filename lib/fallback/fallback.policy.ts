@@ -9,7 +9,7 @@ import { SteppingPolicy } from '../core/policy.js';
 import { runWork } from '../core/run-work.js';
 import type { UserValue } from '../core/types.js';
 import { type FallbackOptions, fallbackSchema, type FallbackSettings } from './fallback.options.js';
-import { StaleCache } from './stale-cache.js';
+import { StaleCache, type StaleRead } from './stale-cache.js';
 
 export interface Alternative extends FallbackSettings {
   readonly source: StaleCache | ((error: unknown, call: Call) => unknown);
@@ -31,43 +31,69 @@ export class Alternatives extends SteppingPolicy {
   /** @internal */
   step(call: Call): Passage {
     const { alternatives } = this;
-    const keys = this.keepsResults ? staleKeys(alternatives, call) : undefined;
-    return new SafetyNet(call, alternatives, keys);
+    const reads = this.keepsResults
+      ? alternatives.map(({ source }) =>
+          source instanceof StaleCache ? source.begin(call.invocation) : undefined,
+        )
+      : undefined;
+    return new SafetyNet(call, alternatives, reads);
   }
-}
-
-/** For each alternative, the key of its stale result. */
-type StaleKeys = (string | undefined)[];
-
-function staleKeys(alternatives: readonly Alternative[], { invocation }: Call): StaleKeys {
-  return alternatives.map(({ source }) =>
-    source instanceof StaleCache ? source.keyFor(invocation) : undefined,
-  );
 }
 
 class SafetyNet implements Passage {
   constructor(
     readonly call: Call,
     private readonly alternatives: readonly Alternative[],
-    private readonly keys: StaleKeys | undefined,
-  ) {}
+    /** For each alternative that keeps results. */
+    private readonly reads: (StaleRead | undefined)[] | undefined,
+  ) {
+    if (!reads) return;
+    call.invocation.recorder = {
+      add: (value) => {
+        for (const read of reads) read?.add(value);
+      },
+      complete: () => {
+        for (const read of reads) read?.complete(true);
+      },
+    };
+  }
 
   succeeded(value: unknown): void {
-    if (this.keys) this.remember(value, this.keys);
+    const { reads } = this;
+    if (!reads) return;
+    const { invocation } = this.call;
+    for (const read of invocation.stream?.flowing ? [] : reads) {
+      read?.add(value);
+      read?.complete(false);
+    }
+    // A source may complete just after its subscriber has left.
+    invocation.afterOutput(() => {
+      void Promise.resolve().then(() => {
+        this.endReads();
+      });
+    });
   }
 
   async failed(first: unknown): Promise<unknown> {
-    const { call, keys } = this;
+    const { call, reads } = this;
+    this.endReads();
+    const isDenied = (error: unknown): boolean => readError(error)?.denied === true;
     let error = first;
-    for (const [index, alternative] of this.alternatives.entries()) {
-      const key = keys?.[index];
-      const isHandled = handles(alternative, call, error);
-      if (alternative.source instanceof StaleCache && key !== undefined) {
-        // What was deleted, or is no longer allowed, must not come back in the next outage.
-        const isDenied = [first, error].some((it) => readError(it)?.denied);
-        if (isDenied || (!isHandled && isAnswer(call, first))) alternative.source.forget(key);
+    // What was deleted, or is no longer allowed, must not come back in the next outage.
+    this.alternatives.forEach((alternative, index) => {
+      const read = reads?.[index];
+      if (
+        read &&
+        (isDenied(first) || (isAnswer(call, first) && !handles(alternative, call, first)))
+      ) {
+        read.cache.erase(read.key);
       }
-      const work = isHandled && canStandIn(alternative, call) && workOf(alternative, key, error);
+    });
+    for (const [index, alternative] of this.alternatives.entries()) {
+      const read = reads?.[index];
+      if (isDenied(error)) read?.cache.erase(read.key);
+      const applies = handles(alternative, call, error) && canStandIn(alternative, call);
+      const work = applies && workOf(alternative, read, error);
       if (!work) continue;
 
       const fallback = new Call(call.invocation, call.scope, work);
@@ -86,17 +112,8 @@ class SafetyNet implements Passage {
     throw error;
   }
 
-  private remember(value: unknown, keys: StaleKeys): void {
-    const { invocation } = this.call;
-    invocation.afterOutput(() => {
-      const good = invocation.stream?.flowing ? invocation.stream.lastGood : { value };
-      // A replay, or a result built on a fallback, would make old data look fresh.
-      if (!good || invocation.degradations || invocation.answeredBy === 'replay') return;
-      this.alternatives.forEach(({ source }, index) => {
-        const key = keys[index];
-        if (source instanceof StaleCache && key !== undefined) source.remember(key, good.value);
-      });
-    });
+  private endReads(): void {
+    for (const read of this.reads ?? []) read?.cache.end(read);
   }
 }
 
@@ -135,13 +152,11 @@ function isAnswer({ cancellation, invocation }: Call, error: unknown): boolean {
 
 function workOf(
   { source }: Alternative,
-  key: string | undefined,
+  read: StaleRead | undefined,
   error: unknown,
 ): Work | undefined {
   if (!(source instanceof StaleCache)) return (call) => source(error, call);
-  if (key === undefined) return undefined;
-  const entry = source.recall(key);
-  return entry && (() => entry.value);
+  return read && source.recall(read.key);
 }
 
 function announce(call: Call, label: string, error: unknown): void {

@@ -1,58 +1,148 @@
 import { LRUCache } from 'lru-cache';
+import { from } from 'rxjs';
 import type { Invocation } from '../core/call.js';
-import { credentialsOf, scopeOf, type ScopeFunction } from '../core/caller.js';
-import { now } from '../core/clock.js';
-import { mapKey } from '../core/fingerprint.js';
-import { isObject } from '../core/types.js';
+import { backgroundTimer, now } from '../core/clock.js';
+import { type Copy, copyOf } from '../core/copy.js';
+import { messageOf } from '../core/errors.js';
+import { audienceOf, type AudienceRules } from '../identity/audience.js';
 import type { StaleSettings } from './fallback.options.js';
 
 interface Entry {
-  readonly value: unknown;
+  /** One result, or all that an Observable emitted. */
+  readonly values: readonly unknown[];
+  readonly isStream: boolean;
+  readonly bytes: number;
   readonly storedAt: number;
 }
 
-/** A stream, a file or a fetch response, which its first reader uses up. */
-function isReadOnce(value: unknown): boolean {
-  return (
-    isObject(value) &&
-    (Symbol.asyncIterator in value || 'getStream' in value || 'bodyUsed' in value)
-  );
-}
+/** An expired result is let go within this share of `stale`, so that one sweep finds many. */
+const SWEEP_SHARE = 0.25;
+const MAX_SWEEP_MS = 60_000;
 
 /** The last good result of one method for each key. */
 export class StaleCache {
   private readonly entries: LRUCache<string, Entry>;
+  /** The calls that are under way, oldest first. One that leaves this may store nothing. */
+  private readonly reads = new Map<string, Set<StaleRead>>();
+  private sweep: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly settings: StaleSettings,
-    private readonly scope?: ScopeFunction,
+    readonly settings: StaleSettings,
+    private readonly rules: AudienceRules,
   ) {
-    this.entries = new LRUCache({ maxSize: settings.maxEntries, sizeCalculation: () => 1 });
+    this.entries = new LRUCache({ maxSize: settings.maxBytes, sizeCalculation: (it) => it.bytes });
   }
 
-  /** Taken before the method runs, which may change its arguments. No key means no caching. */
-  keyFor({ site, target, args, route }: Invocation): string | undefined {
-    const { key } = this.settings;
-    const value = site.host.ask(`The stale key of ${site.label}`, () => {
-      if (key) return key.apply(target, args as []);
-      if (!route) return undefined;
-      const scope = scopeOf(route, this.scope);
-      const caller = scope === undefined ? { credentials: credentialsOf(route) } : { scope };
-      return [route.header('host'), route.target, route.payload(), caller];
-    });
-    return value === undefined || value === null ? undefined : mapKey(value);
+  /** Called before the method runs, which may change its arguments. Nothing means no caching. */
+  begin(invocation: Invocation): StaleRead | undefined {
+    const key = this.keyFor(invocation);
+    if (key === undefined) return undefined;
+    const read = new StaleRead(this, key, invocation);
+    this.reads.set(key, (this.reads.get(key) ?? new Set<StaleRead>()).add(read));
+    return read;
   }
 
-  remember(key: string, value: unknown): void {
-    if (!isReadOnce(value)) this.entries.set(key, { value, storedAt: now() });
+  end(read: StaleRead): void {
+    const reads = this.reads.get(read.key);
+    if (reads?.delete(read) && reads.size === 0) this.reads.delete(read.key);
   }
 
-  forget(key: string): void {
+  /** Without `entry`, the result could not be kept, and an older one is no longer the last. */
+  store(read: StaleRead, entry: Omit<Entry, 'storedAt'> | undefined): void {
+    const { entries, settings } = this;
+    const reads = this.reads.get(read.key);
+    if (!reads?.has(read)) return;
+    // Calls that began earlier have older news.
+    for (const earlier of reads) {
+      if (earlier === read) break;
+      reads.delete(earlier);
+    }
+    entries.set(read.key, entry && { ...entry, storedAt: now() });
+    while (entries.size > settings.maxEntries) entries.pop();
+    this.sweepLater();
+  }
+
+  /** A call that is still under way may have read before the refusal, so its result is out too. */
+  erase(key: string): void {
     this.entries.delete(key);
+    this.reads.delete(key);
   }
 
-  recall(key: string): Entry | undefined {
+  /** The function that makes a caller's own copy. */
+  recall(key: string): (() => unknown) | undefined {
     const entry = this.entries.get(key);
-    return entry && now() - entry.storedAt <= this.settings.stale ? entry : undefined;
+    if (!entry || this.hasExpired(entry)) return undefined;
+    return () => {
+      const values = copyOf(entry.values).value as unknown[];
+      return entry.isStream ? from(values) : values[0];
+    };
+  }
+
+  private keyFor(invocation: Invocation): string | undefined {
+    const { site, target, args, route } = invocation;
+    const { key } = this.settings;
+    // A handler that is called as a plain method has no request to say whose call it is.
+    if (this.rules.inputs && !route && !(key && this.rules.isPublic)) return undefined;
+    try {
+      const own: unknown = key?.apply(target, args as []);
+      if (key && (own === undefined || own === null)) return undefined;
+      return audienceOf(invocation, own, this.rules);
+    } catch (error) {
+      site.host.log.fault(`The stale key of ${site.label} failed, so nothing is kept`, error);
+      return undefined;
+    }
+  }
+
+  private hasExpired({ storedAt }: Entry): boolean {
+    const age = now() - storedAt;
+    // It is negative once a test has swapped the clock, and the sweeps would never end.
+    return age > this.settings.stale || age < 0;
+  }
+
+  private sweepLater(): void {
+    if (this.sweep || this.entries.size === 0) return;
+    this.sweep = backgroundTimer(Math.min(MAX_SWEEP_MS, this.settings.stale * SWEEP_SHARE), () => {
+      this.sweep = undefined;
+      for (const [key, entry] of [...this.entries])
+        if (this.hasExpired(entry)) this.entries.delete(key);
+      this.sweepLater();
+    });
+  }
+}
+
+/** One call's dealings with the cache. */
+export class StaleRead {
+  private copies: Copy[] | undefined = [];
+  private bytes = 0;
+
+  constructor(
+    readonly cache: StaleCache,
+    readonly key: string,
+    private readonly invocation: Invocation,
+  ) {}
+
+  /** Copies a result, or an Observable's value, before its caller can change it. */
+  add(value: unknown): void {
+    if (!this.copies) return;
+    try {
+      const copy = copyOf(value, this.cache.settings.maxBytes - this.bytes);
+      this.copies.push(copy);
+      this.bytes += copy.bytes;
+    } catch (error) {
+      const { host, label } = this.invocation.site;
+      host.log.warnOnce(
+        `A result of ${label} is not kept as stale, as ${messageOf(error)}.`,
+        `${label} not stale`,
+      );
+      this.copies = undefined;
+    }
+  }
+
+  complete(isStream: boolean): void {
+    const { degradations, answeredBy } = this.invocation;
+    // A replay, or a result built on a fallback, would make old data look fresh.
+    if (degradations ?? answeredBy) return;
+    const values = this.copies?.map(({ value }) => value);
+    this.cache.store(this, values && { values, isStream, bytes: Math.max(1, this.bytes) });
   }
 }

@@ -1,7 +1,8 @@
 import type { Call } from '../core/call.js';
 import { ignore } from '../core/types.js';
 import { sleep, unlessCancelled } from '../core/wait.js';
-import type { ClaimResult, IdempotencyClaim } from './idempotency-store.js';
+import type { Bid, KeyBid } from './key-bid.js';
+import type { IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 import type { StoreClient } from './store-client.js';
@@ -20,7 +21,7 @@ export class Bidder {
     private readonly client: StoreClient,
   ) {}
 
-  async bid(call: Call, claim: IdempotencyClaim): Promise<ClaimResult> {
+  async bid(call: Call, claim: IdempotencyClaim, keyBid: KeyBid | undefined): Promise<Bid> {
     const { invocation } = call;
     const { wait, http } = this.settings;
     const waitUntil = invocation.now + (wait ?? (http && invocation.route ? 0 : DEFAULT_WAIT_MS));
@@ -31,10 +32,10 @@ export class Bidder {
         owner.wake();
       });
       try {
-        const answer = await this.bidOnce(call, claim);
+        const bid = await this.bidOnce(call, claim, keyBid);
         const leftMs = waitUntil - invocation.now;
-        if (answer.state !== 'running' || leftMs <= 0 || invocation.site.host.stopped)
-          return answer;
+        if (bid.answer.state !== 'running' || leftMs <= 0 || invocation.site.host.stopped)
+          return bid;
         await sleep(call, owner.finished ? 0 : Math.min(pollMs, leftMs), (wake) => {
           owner.wake = wake;
           return undefined;
@@ -50,15 +51,24 @@ export class Bidder {
     for (const listener of this.waiting.get(key) ?? []) listener();
   }
 
-  private async bidOnce(call: Call, claim: IdempotencyClaim): Promise<ClaimResult> {
-    let pending: Promise<ClaimResult> | undefined;
+  private async bidOnce(
+    call: Call,
+    claim: IdempotencyClaim,
+    keyBid: KeyBid | undefined,
+  ): Promise<Bid> {
+    const { client } = this;
+    const place = async (): Promise<Bid> =>
+      keyBid?.place(claim) ?? { claim, answer: await client.claim(claim) };
+    let pending: Promise<Bid> | undefined;
     try {
-      return await unlessCancelled(call, () => (pending = this.client.claim(claim)));
+      return await unlessCancelled(call, () => (pending = place()));
     } catch (error) {
       if (!call.cancellation) {
         throw new IdempotencyError('STORE_UNAVAILABLE', this.settings.name, error);
       }
-      pending?.then(({ state }) => state === 'claimed' && this.client.release(claim)).catch(ignore);
+      pending
+        ?.then((bid) => bid.answer.state === 'claimed' && client.release(bid.claim))
+        .catch(ignore);
       throw error;
     }
   }

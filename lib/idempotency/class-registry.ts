@@ -1,5 +1,6 @@
 import * as nest from '@nestjs/common';
 import { isHttpException } from '../core/error-shapes.js';
+import { hidesState, isNative } from '../core/hidden-state.js';
 import type { ResultClass } from './idempotency.options.js';
 
 const MAX_LEARNT_CLASSES = 1000;
@@ -44,24 +45,4 @@ export class ClassRegistry {
     this.onLearnt(name);
     return name;
   }
-}
-
-function isNative(type: ResultClass): boolean {
-  return Function.prototype.toString.call(type).endsWith('{ [native code] }');
-}
-
-const hiding = new WeakMap<ResultClass, boolean>();
-
-function hidesState(type: ResultClass): boolean {
-  if (!hiding.has(type)) hiding.set(type, hasHiddenState(type));
-  return hiding.get(type) === true;
-}
-
-/** `#fields` and the slots of built-ins cannot be read, and a copy without them is broken. */
-function hasHiddenState(type: ResultClass): boolean {
-  for (let at = type; 'prototype' in at; at = Object.getPrototypeOf(at) as ResultClass) {
-    if (isNative(at)) return !/Error$|^(Array|Date|Map|Set|Object)$/.test(at.name);
-    if (/\bthis\.#|_?classPrivateField/.test(Function.prototype.toString.call(at))) return true;
-  }
-  return false;
 }

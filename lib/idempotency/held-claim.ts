@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import type { ClaimResult, IdempotencyClaim } from './idempotency-store.js';
-import type { StoreClient } from './store-client.js';
+import type { ClaimResult } from './idempotency-store.js';
+import type { Claim, StoreClient } from './store-client.js';
 
 /** A key that this call owns. Its lease is renewed until the claim is saved, freed or ended. */
 export class HeldClaim {
@@ -10,7 +10,7 @@ export class HeldClaim {
   private ended = false;
 
   constructor(
-    public claim: IdempotencyClaim,
+    public claim: Claim,
     private readonly client: StoreClient,
     private readonly onEnd: () => void,
   ) {
@@ -42,7 +42,8 @@ export class HeldClaim {
     await this.stopRenewing();
     this.lost = true;
     const released = await client.release(this.claim);
-    const successor = { ...this.claim, owner: randomUUID() };
+    // The release has let the mirrors go.
+    const successor = { ...this.claim, owner: randomUUID(), mirrors: undefined };
     const answer = await client.claim(successor).catch(() => undefined);
     if (answer?.state === 'claimed') {
       this.claim = successor;

@@ -1,5 +1,4 @@
 import * as v from 'valibot';
-import type { ScopeFunction } from '../core/caller.js';
 import {
   callback,
   type Duration,
@@ -17,11 +16,29 @@ import {
   wholeNumber,
 } from '../core/options.js';
 import { isObject, type UserValue } from '../core/types.js';
+import type { HandlerInputs } from '../identity/caller.js';
+import type { ScopeFunction } from '../identity/credentials.js';
 import type { IdempotencyStore } from './idempotency-store.js';
 
 export type ResultClass = abstract new (...args: never[]) => unknown;
 
+/** How keys were named before a change. What is left out is as it is now. */
+export interface PreviousKeys {
+  /** The earlier namespace. Default: the present one. */
+  name?: string;
+  /** The earlier `scope`, or `'default'` if there was none. Default: the present one. */
+  scope?: ScopeFunction | 'default';
+  /** `false` if the module had no `tenant`. Default: as now. */
+  tenant?: false;
+  /** `false` if the instances shared their keys. Default: as now. */
+  perInstance?: false;
+}
+
 interface CommonOptions {
+  /** Earlier settings, whose keys still count. Default: keys from before `tenant` are refused. */
+  previous?: readonly PreviousKeys[];
+  /** Whether each instance of the class has its own keys. Default: several instances fail boot. */
+  perInstance?: boolean;
   /** Whether a call without a key is refused. Default: false for the header, true with `key`. */
   required?: boolean;
   /** Whose key it is, on routes. Default: the module's `scope`, else the id of `request.user`. */
@@ -36,7 +53,7 @@ interface CommonOptions {
   wait?: Duration;
   /** What to do when nobody knows whether the work happened. Default: `'rerun'`. */
   onUnknown?: 'rerun' | 'refuse';
-  /** Which failures are final, and replayed. Default: a permanent `HttpException`. */
+  /** Which failures are final, and replayed. Default: a permanent `HttpException`; none on a route with `key`. */
   storeIf?: (error: UserValue) => boolean;
   /** The classes that a result may hold, so that another process can replay it. Default: none. */
   types?: readonly ResultClass[];
@@ -81,7 +98,22 @@ const ttl = either(
   parsed<number>(`a duration with a unit, such as '24h'`, () => undefined),
 );
 
+const no = parsed('false', (input) => (input === false ? input : undefined));
+
+const previousKeys = options({
+  name: v.optional(name),
+  scope: v.optional(
+    either((input) => input === 'default', v.literal('default'), callback<ScopeFunction>()),
+  ),
+  tenant: v.optional(no),
+  perInstance: v.optional(no),
+});
+
 const common = {
+  previous: v.optional(
+    v.pipe(v.array(previousKeys, 'must be a list'), v.maxLength(4, 'must be at most 4 long')),
+  ),
+  perInstance: v.optional(flag),
   required: v.optional(flag),
   scope: v.optional(callback<ScopeFunction>()),
   fingerprint: v.optional(
@@ -112,6 +144,10 @@ export const idempotencyModuleSchema = options({ ...common, store: v.optional(st
 
 export type IdempotentSettings = v.InferOutput<typeof idempotentSchema> & {
   readonly name: string;
+  /** Whether the user gave that name. */
+  readonly isNamed: boolean;
+  /** Set on a route or resolver. */
+  readonly inputs?: HandlerInputs;
   readonly store: IdempotencyStore;
   /** Set on an HTTP route. `handlerSends`: it took `@Res()`, so what it returns is not its answer. */
   readonly http?: { readonly handlerSends: boolean };

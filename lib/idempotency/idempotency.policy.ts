@@ -18,6 +18,8 @@ import type { IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError, type IdempotencyProblem } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 import { identify } from './identify.js';
+import { KeyBid } from './key-bid.js';
+import { type Provenance, provenanceOf } from './provenance.js';
 import type { Replayable, Result } from './record.js';
 import { RecordKeeper } from './record-keeper.js';
 import { RouteSettlement, Settlement } from './settlement.js';
@@ -59,25 +61,29 @@ export class IdempotencyPolicy implements Policy {
     if (!identity && !transactional) return next(call);
 
     // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
-    const bid = identity ?? { key: digest(randomUUID()), fingerprint: '' };
+    const { key, fingerprint } = identity ?? { key: digest(randomUUID()), fingerprint: '' };
+    const provenance = identity && provenanceOf(settings, invocation, fingerprint);
+    const keyBid =
+      provenance && new KeyBid(this.client, identity, provenance, this.host, this.method);
     for (let isFirstBid = true; ; isFirstBid = false) {
-      const claim: IdempotencyClaim = {
-        ...bid,
+      const terms: IdempotencyClaim = {
+        key,
+        fingerprint,
         owner: randomUUID(),
         leaseMs: Math.ceil(settings.lease),
         ttlMs: Math.ceil(settings.ttl),
         takeOver: transactional || settings.onUnknown === 'rerun',
       };
-      const answer = await this.bidder.bid(call, claim);
+      const { claim, answer, conflict } = await this.bidder.bid(call, terms, keyBid);
       if (answer.state === 'done') return this.replay(call, answer.record);
-      if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state]);
+      if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state], conflict);
 
       // A transaction that left no record left nothing else either.
       const recovered = answer.recovered && !transactional;
       if (recovered) invocation.emit({ type: 'idempotent-recovered', policy: settings.name });
       if (identity) invocation.operation = Object.assign(new Operation(claim.key), { recovered });
       else invocation.mayRepeat();
-      const outcome = await this.runOnce(call, next, claim, identity !== undefined);
+      const outcome = await this.runOnce(call, next, claim, provenance);
       if (outcome) return deliver(outcome);
       if (!isFirstBid) return this.refuse(call, 'KEY_IN_USE');
     }
@@ -88,9 +94,11 @@ export class IdempotencyPolicy implements Policy {
     call: Call,
     next: Next,
     claim: IdempotencyClaim,
-    hasKey: boolean,
+    provenance: Provenance | undefined,
   ): Promise<Result | undefined> {
-    const { settings, keeper, host } = this;
+    const { settings, host } = this;
+    const hasKey = provenance !== undefined;
+    const keeper = this.keeper.signing(provenance);
     const { invocation } = call;
     host.workBegan();
     const held = new HeldClaim(claim, this.client, () => {

@@ -1,26 +1,31 @@
 import type { Invocation } from '../core/call.js';
-import { credentialsOf, scopeOf } from '../core/caller.js';
-import { comparableArguments } from '../core/comparable.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import { fingerprintOf } from '../core/fingerprint.js';
-import { isObject } from '../core/types.js';
+import { tenantOf } from '../core/tenant.js';
+import { scopeOf } from '../identity/credentials.js';
+import { providerOf } from '../identity/instance.js';
+import { readable } from '../identity/readable.js';
 import { IdempotencyError } from './idempotency.error.js';
-import type { IdempotentSettings } from './idempotency.options.js';
+import type { IdempotentSettings, PreviousKeys } from './idempotency.options.js';
+import { parseKeyHeader, parseWholeKeyHeader } from './key-header.js';
+import { type Fingerprints, fingerprintsOf } from './request-fingerprint.js';
 
-/** Both hashes are stored, so how they are derived must never change. */
-export interface KeyIdentity {
+/** Where one call's record is, under one way of naming keys. */
+export interface Address extends Fingerprints {
+  /** It is stored, so how it is derived must never change. */
   readonly key: string;
-  readonly fingerprint: string;
 }
 
-const PRINTABLE_KEY = /^[\x20-\x7e]{1,255}$/;
-const QUOTED_KEY = /^"((?:[^"\\]|\\["\\])*)"$/;
+/** Where the record would be if the first call came before a change of settings. */
+export interface EarlierAddress extends Address {
+  /** All tenants had this key in common. */
+  readonly isShared: boolean;
+  /** The user has not said that what is found there may be replayed. */
+  readonly isAssumed: boolean;
+}
 
-/** The header's value is a structured-field string (the IETF draft) or bare (Stripe). */
-export function parseKeyHeader(header: string): string | undefined {
-  const text = header.trim();
-  const key = text.startsWith('"') ? QUOTED_KEY.exec(text)?.[1]?.replace(/\\(.)/g, '$1') : text;
-  return key !== undefined && PRINTABLE_KEY.test(key) ? key : undefined;
+export interface KeyIdentity extends Address {
+  readonly earlier: readonly EarlierAddress[];
 }
 
 function callersKey(settings: IdempotentSettings, invocation: Invocation): string | undefined {
@@ -40,26 +45,33 @@ function callersKey(settings: IdempotentSettings, invocation: Invocation): strin
   throw new IdempotencyError('KEY_INVALID', name, '`key` must return a string or a number');
 }
 
-/** A file whose bytes cannot be seen from here. A request or a socket is a stream, but no file. */
-function isUpload(argument: unknown): boolean {
-  if (!isObject(argument)) return false;
-  const isConnection = ['headers', 'getPeer', 'remoteAddress'].some((name) => name in argument);
-  const readers = [argument.read && argument.pipe, argument.getReader, argument.arrayBuffer];
-  return !isConnection && readers.some((reader) => typeof reader === 'function');
+function instanceToken(invocation: Invocation): string {
+  const provider = providerOf(invocation);
+  if (provider) return provider.token;
+  const problem = '`perInstance` goes by the injection token, and this instance is no provider.';
+  throw new ResilienceConfigError(invocation.site.label, problem);
 }
 
-function requestContent(settings: IdempotentSettings, invocation: Invocation): unknown {
-  const { fingerprint } = settings;
-  const { route, target, args } = invocation;
-  if (fingerprint) return fingerprint.apply(target, args as []);
-  if (route) return [route.target, route.payload()];
-  if (args.some(isUpload)) {
-    throw new ResilienceConfigError(
-      invocation.site.label,
-      'it takes a stream or a Blob, so two calls cannot be compared. Give @Idempotent a `fingerprint`.',
-    );
-  }
-  return comparableArguments(args);
+function addressOf(
+  settings: IdempotentSettings,
+  invocation: Invocation,
+  key: string,
+  naming: PreviousKeys,
+): Address {
+  const { route } = invocation;
+  const { name = settings.name, scope: scopeFunction = settings.scope } = naming;
+  const { perInstance = settings.perInstance } = naming;
+  const scope = route && scopeOf(route, scopeFunction === 'default' ? undefined : scopeFunction);
+  const tenant = naming.tenant === false ? undefined : tenantOf(invocation);
+  const instance = perInstance ? instanceToken(invocation) : undefined;
+  const owners = (tenant ?? instance) === undefined ? [] : [{ tenant, instance }];
+  const hasOwnScope = typeof scopeFunction === 'function';
+  const saysWho =
+    hasOwnScope || (naming.tenant !== false && invocation.application?.tenant !== undefined);
+  return {
+    key: fingerprintOf([name, scope ?? null, key, ...owners], readable),
+    ...fingerprintsOf(settings, invocation, { key, isIdentified: scope !== undefined, saysWho }),
+  };
 }
 
 /** Nothing for a call that has no key and needs none. */
@@ -67,7 +79,6 @@ export function identify(
   settings: IdempotentSettings,
   invocation: Invocation,
 ): KeyIdentity | undefined {
-  const { name } = settings;
   const { route, site } = invocation;
   const key = callersKey(settings, invocation);
   if (key === undefined) {
@@ -79,25 +90,30 @@ export function identify(
     }
     // Only the call that answers a request has its header.
     const required = settings.key ? settings.required !== false : route && settings.required;
-    if (required) throw new IdempotencyError('KEY_REQUIRED', name);
+    if (required) throw new IdempotencyError('KEY_REQUIRED', settings.name);
     return undefined;
   }
 
-  const scope = route && scopeOf(route, settings.scope);
-  const credentials = route && scope === undefined ? credentialsOf(route) : undefined;
-  if (credentials !== undefined) {
-    site.host.log.warnOnce(
-      `${site.label} cannot tell whose idempotency key it has, so a caller whose credentials ` +
-        `change gets KEY_REUSED. Set \`scope: (request) => …\` on @Idempotent or in forRoot().`,
-    );
+  const address = addressOf(settings, invocation, key, {});
+  // Until the user says otherwise, `tenant` may have been turned on while keys were live.
+  const isAssumed = settings.previous === undefined;
+  const hasTenant = tenantOf(invocation) !== undefined;
+  const previous = settings.previous ?? (hasTenant ? [{ tenant: false } as const] : []);
+  const earlier = previous.map((naming) => ({
+    ...addressOf(settings, invocation, key, naming),
+    isShared: naming.tenant === false || naming.perInstance === false,
+    isAssumed,
+  }));
+  // Records of format 1 may have a header that was sent twice as one long key.
+  const whole = settings.key ? key : parseWholeKeyHeader(route?.header('idempotency-key') ?? '');
+  if (whole !== undefined && whole !== key) {
+    earlier.push({
+      ...addressOf(settings, invocation, whole, {}),
+      isShared: false,
+      isAssumed: false,
+    });
   }
-  const checked = settings.fingerprint !== false;
-  const content = checked ? requestContent(settings, invocation) : undefined;
-  if (isObject(content) && typeof content.then === 'function') {
-    throw new ResilienceConfigError(site.label, '`fingerprint` must answer synchronously.');
-  }
-  return {
-    key: fingerprintOf([name, scope ?? null, key]),
-    fingerprint: checked || route ? fingerprintOf([content, credentials]) : '',
-  };
+  const others = new Map(earlier.map((it) => [it.key, it]));
+  others.delete(address.key);
+  return { ...address, earlier: [...others.values()] };
 }

@@ -3,11 +3,13 @@ import { isHttpException } from '../core/error-shapes.js';
 import type { Host } from '../core/host.js';
 import { ClassRegistry } from './class-registry.js';
 import type { IdempotentSettings } from './idempotency.options.js';
+import type { Provenance } from './provenance.js';
 import { readRecord, type Recordable, type Replayable, writeRecord } from './record.js';
 
 /** Decides which of one method's outcomes are kept, and turns them into records and back. */
 export class RecordKeeper {
   private readonly classes: ClassRegistry;
+  private readonly caller: Provenance | undefined;
 
   constructor(
     private readonly settings: IdempotentSettings,
@@ -22,6 +24,16 @@ export class RecordKeeper {
     });
   }
 
+  /** One whose records say which call made them. */
+  signing(caller: Provenance | undefined): RecordKeeper {
+    return Object.assign(Object.create(this) as RecordKeeper, { caller });
+  }
+
+  /** A sender that cannot choose a new key must get past a refusal, as of a bad signature. */
+  get keepsRefusals(): boolean {
+    return !(this.settings.key && this.settings.http);
+  }
+
   /** Whether a failure is the operation's answer, to be replayed. */
   isFinal(error: unknown): boolean {
     const { host } = this;
@@ -29,16 +41,21 @@ export class RecordKeeper {
     const kind = host.recognise(error);
     if (ownErrorIn(error) || kind === 'cancelled') return false;
     const chosen = storeIf && host.ask('storeIf', () => Boolean(storeIf(error)));
-    return chosen ?? (kind === 'permanent' && isHttpException(error));
+    return chosen ?? (this.keepsRefusals && kind === 'permanent' && isHttpException(error));
   }
 
   write(outcome: Recordable): string {
-    return writeRecord(outcome, this.classes, this.settings.maxResultBytes, (reason) => {
-      this.host.log.warnOnce(
-        `A result of ${this.method} cannot be replayed, as ${reason}. ` +
-          'Duplicates do not run, and get RECORD_UNREADABLE.',
-      );
-    });
+    return writeRecord(
+      { ...outcome, caller: this.caller },
+      this.classes,
+      this.settings.maxResultBytes,
+      (reason) => {
+        this.host.log.warnOnce(
+          `A result of ${this.method} cannot be replayed, as ${reason}. ` +
+            'Duplicates do not run, and get RECORD_UNREADABLE.',
+        );
+      },
+    );
   }
 
   read(record: string): Replayable {

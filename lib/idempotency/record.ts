@@ -1,6 +1,7 @@
 import { messageOf } from '../core/errors.js';
 import type { ResponseHead, WholeResponse } from '../core/inbound.js';
 import type { ClassRegistry } from './class-registry.js';
+import type { Provenance } from './provenance.js';
 import { decodeValue, type Encoded, encodeValue } from './value-codec.js';
 
 export const RECORD_VERSION = 1;
@@ -22,26 +23,36 @@ interface Unreadable {
   readonly reason: string;
 }
 
-export type Recordable = Replayable | Unreadable;
+export type Recordable = (Replayable | Unreadable) & { readonly caller?: Provenance };
 
 type Stored =
   | { kind: Result['kind']; content: Encoded; head?: ResponseHead; degraded?: readonly string[] }
   | ({ kind: 'response'; body: string } & ResponseHead)
   | Unreadable;
 
-const versioned = (stored: Stored): string => JSON.stringify({ v: RECORD_VERSION, ...stored });
+function versioned({ caller }: Recordable, stored: Stored): string {
+  return JSON.stringify({ v: RECORD_VERSION, caller, ...stored });
+}
 
 function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: number): string {
   if (outcome.kind === 'unreadable') throw new Error(outcome.reason);
   if (outcome.kind === 'response') {
     const { kind, status, headers, body } = outcome;
     if (body.length <= maxBytes) {
-      return versioned({ kind, status, headers, body: body.toString('base64') });
+      return versioned(outcome, { kind, status, headers, body: body.toString('base64') });
     }
   } else {
     const { kind, content, head, degraded } = outcome;
-    const record = versioned({ kind, content: encodeValue(content, registry), head, degraded });
-    if (Buffer.byteLength(record) <= maxBytes) return record;
+    const record = versioned(outcome, {
+      kind,
+      content: encodeValue(content, registry),
+      head,
+      degraded,
+    });
+    const callerBytes = outcome.caller
+      ? Buffer.byteLength(`"caller":${JSON.stringify(outcome.caller)},`)
+      : 0;
+    if (Buffer.byteLength(record) - callerBytes <= maxBytes) return record;
   }
   throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
 }
@@ -58,7 +69,7 @@ export function writeRecord(
   } catch (error) {
     const reason = messageOf(error);
     onUnreadable(reason);
-    return versioned({ kind: 'unreadable', reason });
+    return versioned(outcome, { kind: 'unreadable', reason });
   }
 }
 

@@ -143,12 +143,15 @@ export class RouteSettlement extends Settlement {
   private isAnswer({ status }: ResponseHead): boolean {
     const { awaited, runs, invocation } = this;
     if (invocation.answeredBy === 'fallback' || (runs.transactions && !awaited)) return false;
-    if (!isTransientStatus(status)) return !!awaited || this.handlerSends || runs.isInside();
+    const isOwn = !!awaited || this.handlerSends || runs.isInside();
+    const isRefusal = status >= 400 && !this.keeper.keepsRefusals && awaited?.kind !== 'error';
+    if (!isTransientStatus(status) && !isRefusal) return isOwn;
     if (awaited?.kind === 'error') {
       return invocation.site.host.recognise(awaited.content) !== 'permanent';
     }
     // An interceptor that failed, or gave up waiting, says nothing of the work.
-    if (awaited?.head?.status !== status && !runs.isInside()) return false;
+    const isSent = this.handlerSends && !isTransientStatus(status);
+    if (awaited?.head?.status !== status && !runs.isInside() && !isSent) return false;
 
     const failure = new HttpException('The route answered with a failure', status);
     if (runs.transactions || this.keeper.isFinal(failure)) return true;

@@ -10,6 +10,11 @@ const LONGEST_RETRY_MS = 5000;
 /** Results that wait in memory for a store that is down. Past this, their leases lapse. */
 const MAX_UNSAVED = 10_000;
 
+/** A claim, with those that it holds under earlier settings. They end as it does. */
+export interface Claim extends IdempotencyClaim {
+  readonly mirrors?: readonly IdempotencyClaim[];
+}
+
 /** One method's use of a store: bounded waits, renewed leases and writes that are tried again. */
 export class StoreClient {
   private readonly store: IdempotencyStore;
@@ -48,7 +53,7 @@ export class StoreClient {
     const renew = (): void => {
       if (now() >= endsAt) return;
       timer = this.renewals.start(now(), renew);
-      inFlight = this.bounded(() => this.store.renew(claim)).then((isOwner) => {
+      inFlight = this.withMirrors(claim, (it) => this.store.renew(it)).then((isOwner) => {
         if (!isOwner) onLost();
       }, this.onFailure);
     };
@@ -64,7 +69,7 @@ export class StoreClient {
     const giveUpAt = now() + claim.ttlMs;
     const attempt = async (retryMs: number): Promise<void> => {
       try {
-        if (!(await this.bounded(() => this.store.complete(claim, record)))) {
+        if (!(await this.withMirrors(claim, (it) => this.store.complete(it, record)))) {
           this.onFailure(new Error('the claim was lost before its result was saved'));
         }
       } catch (error) {
@@ -86,7 +91,7 @@ export class StoreClient {
   /** If either of these fails, the lease lapses by itself, which errs on the safe side. */
   async release(claim: IdempotencyClaim): Promise<boolean> {
     try {
-      await this.bounded(() => this.store.release(claim));
+      await this.withMirrors(claim, (it) => this.store.release(it));
       return true;
     } catch (error) {
       this.onFailure(error);
@@ -95,7 +100,9 @@ export class StoreClient {
   }
 
   async leaveUnknown(claim: IdempotencyClaim): Promise<void> {
-    await this.bounded(() => this.store.renew({ ...claim, leaseMs: 0 })).catch(this.onFailure);
+    await this.withMirrors(claim, (it) => this.store.renew({ ...it, leaseMs: 0 })).catch(
+      this.onFailure,
+    );
   }
 
   /** Only the opening is bounded. A transaction that opens too late is rolled back unused. */
@@ -114,6 +121,17 @@ export class StoreClient {
       opened();
     }
     return (await committed) === true;
+  }
+
+  /** Gives the mirrors of a claim the record that its transaction has committed. */
+  async mirror({ mirrors = [] }: Claim, record: string): Promise<void> {
+    await Promise.all(mirrors.map((mirror) => this.save(mirror, record, ignore)));
+  }
+
+  private withMirrors<T>(claim: Claim, write: (claim: IdempotencyClaim) => Promise<T>): Promise<T> {
+    const { mirrors, ...own } = claim;
+    if (!mirrors) return this.bounded(() => write(claim));
+    return this.bounded(async () => (await Promise.all([write(own), ...mirrors.map(write)]))[0]);
   }
 
   private bounded<T>(operation: () => Promise<T>): Promise<T> {

@@ -43,7 +43,10 @@ export class Transactions {
       if (!answer || answer.state === 'claimed') throw error;
       this.committed = answer.state === 'done' && answer.record === progress.record;
     }
-    if (this.committed && progress.result) return progress.result;
+    if (this.committed && progress.result && progress.record) {
+      await client.mirror(held.claim, progress.record);
+      return progress.result;
+    }
     this.displaced = held.lost = true;
     throw new IdempotencyError('KEY_IN_USE', this.name);
   }

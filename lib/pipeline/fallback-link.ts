@@ -1,14 +1,21 @@
 import type { Type } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { Call } from '../core/call.js';
+import { copyOf } from '../core/copy.js';
 import { ResilienceConfigError } from '../core/errors.js';
-import type { AnyFunction } from '../core/types.js';
+import { type AnyFunction, guarded } from '../core/types.js';
 import type { DegradationHandler, DegradeSource } from '../fallback/fallback.options.js';
 import { type Alternative, Alternatives } from '../fallback/fallback.policy.js';
 import { StaleCache } from '../fallback/stale-cache.js';
+import { bindToRequest } from '../transports/http/route-binding.js';
 import type { Declared, FallbackSource } from './declaration.js';
 import type { Method, Surroundings } from './method.js';
 import type { Link } from './pipeline.js';
+
+/** No caller can change what the next one gets. A frozen value is a constant, and stays itself. */
+function copiesOf(value: unknown): () => unknown {
+  return () => (Object.isFrozen(value) ? value : (guarded(() => copyOf(value)) ?? { value }).value);
+}
 
 function fallbackSource(
   source: FallbackSource,
@@ -18,7 +25,7 @@ function fallbackSource(
   const refuse = (problem: string): never => {
     throw new ResilienceConfigError(`@Fallback on ${label}`, problem);
   };
-  if ('value' in source) return () => source.value;
+  if ('value' in source) return copiesOf(source.value);
   if ('stale' in source) {
     if (!source.key && traits.transport !== 'http') {
       refuse('option "key" is required outside a route, as in { stale, key: (id) => id }.');
@@ -29,7 +36,9 @@ function fallbackSource(
           'and return it, or put the stale fallback on the provider that it calls.',
       );
     }
-    return new StaleCache(source, configuration.scope);
+    if (traits.transport === 'http') bindToRequest(Reflect.get(members, key) as object);
+    const rules = { scope: configuration.scope, inputs: traits.inputs, isPublic: source.public };
+    return new StaleCache(source, rules);
   }
   if ('call' in source) {
     return (error, { invocation }) =>

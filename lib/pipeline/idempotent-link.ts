@@ -7,15 +7,26 @@ import {
 } from '../idempotency/idempotency.options.js';
 import { IdempotencyPolicy } from '../idempotency/idempotency.policy.js';
 import { describeRoute } from '../idempotency/openapi.js';
-import { bindToRequest } from '../idempotency/route-binding.js';
+import { MemoryIdempotencyStore } from '../idempotency/memory-idempotency.store.js';
+import { bindToRequest } from '../transports/http/route-binding.js';
 import { merge } from './merge.js';
 import type { Method, Surroundings } from './method.js';
 import type { Link } from './pipeline.js';
 
-function problemWith(settings: IdempotentSettings, { traits }: Method): string | undefined {
+function problemWith(settings: IdempotentSettings, { traits, label }: Method): string | undefined {
   const { key, transactional, store, http, types } = settings;
   if (!key && !http && traits.transport !== 'graphql') {
     return 'option "key" is required outside a route, as in { key: (order) => order.id }.';
+  }
+  if (
+    traits.isEventHandler &&
+    !settings.isNamed &&
+    store.constructor.name !== MemoryIdempotencyStore.name
+  ) {
+    return (
+      'other services may get the same event, and share this store. Give it a `name` that is this ' +
+      `service's own, and keep the stored keys with \`previous: [{ name: '${label}' }]\`.`
+    );
   }
   if (transactional && typeof store.transact !== 'function') {
     return (
@@ -47,6 +58,8 @@ export function idempotentLink(
   const settings: IdempotentSettings = {
     ...parsed,
     name: parsed.name ?? label,
+    isNamed: parsed.name !== undefined,
+    inputs: traits.inputs,
     store: store ?? surroundings.defaultStore(where),
     http: traits.transport === 'http' ? { handlerSends: traits.handlerSends } : undefined,
   };

@@ -1,7 +1,8 @@
 import { RequestMethod } from '@nestjs/common';
 import { METHOD_METADATA, PATH_METADATA } from '@nestjs/common/constants.js';
 import { type AnyFunction, isObject } from '../core/types.js';
-import { handlerSends } from './route-parameters.js';
+import type { HandlerInputs } from '../identity/caller.js';
+import { handlerInputs, handlerSends } from './route-parameters.js';
 
 export type Transport = 'http' | 'graphql' | 'rpc' | 'ws';
 
@@ -15,6 +16,9 @@ export interface MethodTraits {
   readonly isScheduledOnce: boolean;
   /** A route that takes `@Res()`, so that what it returns is not its answer. */
   readonly handlerSends: boolean;
+  /** Set for a route or resolver. */
+  readonly inputs: HandlerInputs | undefined;
+  readonly isEventHandler: boolean;
 }
 
 // Spelt out, as the packages that define these keys are not dependencies.
@@ -82,14 +86,20 @@ export function declaredReturn(holder: object, key: string | symbol): MethodTrai
 
 export function traitsOf(holder: object, key: string | symbol): MethodTraits {
   const method = Reflect.get(holder, key) as AnyFunction;
+  const transport = transportOf(method);
+  const hasRequest = transport === 'http' || transport === 'graphql';
   return {
-    transport: transportOf(method),
+    transport,
+    inputs: hasRequest
+      ? handlerInputs(holder.constructor, key, transport === 'graphql')
+      : undefined,
+    isEventHandler: isEventHandler(method),
     write:
       WRITES.get(Reflect.getMetadata(METHOD_METADATA, method)) ??
       WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)) ??
       WRITES.get(grpcInputOf(method)),
     returns: declaredReturn(holder, key),
-    handlerSends: transportOf(method) === 'http' && handlerSends(holder.constructor, key),
+    handlerSends: transport === 'http' && handlerSends(holder.constructor, key),
     isScheduledOnce: Reflect.hasMetadata(SCHEDULE_TIMEOUT, method),
   };
 }

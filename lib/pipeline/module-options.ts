@@ -1,11 +1,12 @@
 import * as v from 'valibot';
-import type { ScopeFunction } from '../core/caller.js';
 import type { CancelOnOptions } from '../core/client.js';
 import { isPolicy } from '../core/compose.js';
 import { ResilienceConfigError } from '../core/errors.js';
 import type { ClassifierOptions } from '../core/host.js';
 import { callback, flag, name, options, parse, parsed } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
+import type { TenantResolver } from '../core/tenant.js';
+import type { ScopeFunction } from '../identity/credentials.js';
 import { isPlainObject } from '../core/types.js';
 import { type DistributedState, isDistributedState } from '../distributed/distributed-state.js';
 import {
@@ -31,6 +32,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   presets?: Record<string, Preset>;
   /** Whose request it is, for idempotency keys and stale results. Default: `request.user`'s id. */
   scope?: ScopeFunction;
+  /** Whose work it is. Keys and stale results are kept apart by it. Default: none. */
+  tenant?: TenantResolver;
   /** What of a client cancels all of its request, not just the handler's call. Default: nothing. */
   cancelOn?: CancelOnOptions;
   /** The store, and values for every `@Idempotent`. Default: a store in memory. */
@@ -64,6 +67,7 @@ const moduleSchema = options({
   permanentErrors: v.optional(classList),
   classify: v.optional(callback()),
   scope: v.optional(callback()),
+  tenant: v.optional(callback()),
   idempotency: v.optional(idempotencyModuleSchema),
   // Worded so that the value is not printed: a bare client holds its password.
   distributedState: v.optional(

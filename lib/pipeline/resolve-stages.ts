@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import { canonical } from '../core/fingerprint.js';
 import { ResilienceConfigError } from '../core/errors.js';
+import type { Host } from '../core/host.js';
 import { flag, parse } from '../core/options.js';
 import type { Policy } from '../core/policy.js';
 import { NEEDS_DISTRIBUTED_STATE } from '../core/stateful.policy.js';
@@ -141,6 +142,14 @@ export function checkDistributed(
   const stage = stages.find(({ settings }) => settings.distributed);
   if (!stage || distributedState || isOutsideApplication) return;
   throw new ResilienceConfigError(stage.where, NEEDS_DISTRIBUTED_STATE);
+}
+
+/** Without a resolver, every call would be in one partition. */
+export function checkTenant(stages: readonly ResolvedStage[], { tenant, providerOf }: Host): void {
+  const stage = stages.find(({ settings }) => settings.partitionBy === 'tenant');
+  if (!stage || tenant || !providerOf) return;
+  const problem = `partitionBy: 'tenant' needs forRoot({ tenant: (request) => … }).`;
+  throw new ResilienceConfigError(stage.where, problem);
 }
 
 export function stateId({ key, name }: Pick<ResolvedStage, 'key' | 'name'>): string {

@@ -13,6 +13,7 @@ import { type FixedLinks, Pipeline } from './pipeline.js';
 import {
   agreeOnNames,
   checkDistributed,
+  checkTenant,
   resolveStages,
   type StageRequest,
 } from './resolve-stages.js';
@@ -44,6 +45,7 @@ export class Runtime implements Surroundings {
     this.states = new SharedStates(host, configuration.distributedState);
     this.initialConfiguration = configuration;
     host.classifier = configuration;
+    host.tenant = configuration.tenant;
     host.cancelOn = configuration.cancelOn ?? {};
     for (const preset of configuration.presets.keys()) {
       this.byPreset.set(
@@ -159,6 +161,7 @@ export class Runtime implements Surroundings {
     const stages = plans.flatMap(({ resolved }) => resolved.stages);
     agreeOnNames(stages);
     checkDistributed(stages, configuration);
+    checkTenant(stages, this.host);
 
     this.configuration = configuration;
     this.pipelines = pipelines;

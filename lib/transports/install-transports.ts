@@ -11,9 +11,13 @@ import { installProcessors } from './queue/install-processors.js';
  * Prepares the handlers among these classes, before Nest reads them. Every transport is known by
  * its metadata and shapes, so none is imported, and one that has no handler is left alone.
  */
-export function installTransports(modules: ModulesContainer, types: readonly Type[]): void {
+export function installTransports(
+  modules: ModulesContainer,
+  types: readonly Type[],
+  hasTenants = false,
+): void {
   installGraphql(modules, handlersOf(types, 'graphql'));
-  installMessages(handlersOf(types, 'rpc', 'ws'));
+  installMessages(handlersOf(types, 'rpc', 'ws'), hasTenants);
   installProcessors(types);
   adaptCacheInterceptors(types.flatMap(interceptorsAround));
 }

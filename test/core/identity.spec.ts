@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { scopeOf } from '../../lib/core/caller.js';
+import { scopeOf } from '../../lib/identity/credentials.js';
 import { canonical, mapKey } from '../../lib/core/fingerprint.js';
 
 describe("a request's scope", () => {

@@ -158,10 +158,10 @@ describe('a decorated Observable', () => {
     expect(await all(feed.layered(down, instead))).toEqual(['instead']);
   });
 
-  it('serves its latest value as the stale one', async () => {
+  it('serves all of its values as the stale ones', async () => {
     await all(feed.cached(() => of(1, 2)));
     await advance();
-    expect(await all(feed.cached(down))).toEqual([2]);
+    expect(await all(feed.cached(down))).toEqual([1, 2]);
   });
 
   it('aborts its signal if it is left before a value, and not after one', async () => {

@@ -2,7 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { canonical } from '../../lib/core/fingerprint.js';
 import { ClassRegistry } from '../../lib/idempotency/class-registry.js';
-import { parseKeyHeader } from '../../lib/idempotency/identify.js';
+import { parseKeyHeader } from '../../lib/idempotency/key-header.js';
 import { readRecord, type Result, writeRecord } from '../../lib/idempotency/record.js';
 
 class Box {

@@ -2,7 +2,7 @@ import { beforeEach, describe, expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
 import { TimeoutPolicy } from 'nestjs-ballast';
 import { toMilliseconds } from '../../lib/core/options.js';
-import { parseKeyHeader } from '../../lib/idempotency/identify.js';
+import { parseKeyHeader } from '../../lib/idempotency/key-header.js';
 import { parseRetryAfter, serverAdvice } from '../../lib/retry/server-advice.js';
 import { parseTimeoutHeader } from '../../lib/transports/http/watch-client.js';
 import { cases } from './cases.js';

@@ -3,6 +3,7 @@ import { BullModule, getQueueToken, OnWorkerEvent, Processor, WorkerHost } from 
 import { Scope } from '@nestjs/common';
 import { DelayedError, type Job, type Queue } from 'bullmq';
 import {
+  currentCall,
   Idempotent,
   type ResilienceModuleOptions,
   ResilienceTimeoutError,
@@ -55,6 +56,24 @@ describeRedis('a BullMQ processor', () => {
       returnvalue: 'mail 2',
       attemptsMade: 1,
     });
+  });
+
+  it("gives the calls below a job that job's tenant", async () => {
+    class Mailer {
+      @Retry(quickly)
+      async send() {
+        return currentCall().tenant;
+      }
+    }
+    @Processor('tenants')
+    class Worker extends WorkerHost {
+      @Retry(quickly)
+      process() {
+        return new Mailer().send();
+      }
+    }
+    const { queue, settled } = await start('tenants', Worker, { tenant: (job) => job.data.tenant });
+    expect((await settled(await queue.add('mail', { tenant: 'acme' }))).returnvalue).toBe('acme');
   });
 
   it('takes effect once when a stalled job goes to another instance', async () => {

@@ -4,9 +4,10 @@ import type { Client } from '../../core/client.js';
 import { digest } from '../../core/digest.js';
 import { canonical } from '../../core/fingerprint.js';
 import { ResilienceConfigError } from '../../core/errors.js';
+import type { Host } from '../../core/host.js';
 import type { Inbound } from '../../core/inbound.js';
 import { type AnyFunction, isObject, isPlainObject } from '../../core/types.js';
-import { parseKeyHeader } from '../../idempotency/identify.js';
+import { parseKeyHeader } from '../../idempotency/key-header.js';
 import { DegradedLabels } from '../degraded-labels.js';
 
 interface Path {
@@ -60,6 +61,10 @@ export class FieldInbound implements Inbound {
     return `${this.info.parentType.name}.${this.info.fieldName}`;
   }
 
+  get application(): Host | undefined {
+    return this.http?.application;
+  }
+
   get client(): Client | undefined {
     return this.ownRequest?.client;
   }
@@ -77,9 +82,17 @@ export class FieldInbound implements Inbound {
     return this.http?.header('upgrade')?.toLowerCase() === 'websocket' ? undefined : this.http;
   }
 
+  isOf(request: Inbound): boolean {
+    return this.http === request;
+  }
+
   header(name: string): string | undefined {
     if (name === 'idempotency-key') return this.fieldKey();
     return this.ownRequest ? this.ownRequest.header(name) : this.connectionHeader(name);
+  }
+
+  headerNames(): string[] {
+    return this.ownRequest?.headerNames() ?? Object.keys(this.connectionHeaders ?? {});
   }
 
   payload(): unknown {
@@ -129,12 +142,17 @@ export class FieldInbound implements Inbound {
     return key === undefined ? header : digest(JSON.stringify([key, ...keysOf(this.info.path)]));
   }
 
+  private get connectionHeaders(): Carrier['headers'] {
+    const context = Object(this.args.at(-2)) as Carrier;
+    const request = Object(this.request) as Carrier;
+    return request.headers ?? (request.extra ?? context.extra)?.request?.headers;
+  }
+
   /** Browsers cannot set a socket's headers, so they send credentials as its parameters. */
   private connectionHeader(name: string): string | undefined {
     const context = Object(this.args.at(-2)) as Carrier & { _connectionInit?: unknown };
     const request = Object(this.request) as Carrier;
-    const headers = request.headers ?? (request.extra ?? context.extra)?.request?.headers;
-    const header = headers?.[name] ?? this.http?.header(name);
+    const header = this.connectionHeaders?.[name] ?? this.http?.header(name);
     const parameters =
       request.connectionParams ?? context.connectionParams ?? context._connectionInit;
     if (name === 'authorization' && parameters) return canonical([header, parameters]);

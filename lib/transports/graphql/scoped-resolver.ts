@@ -2,8 +2,10 @@ import { types } from 'node:util';
 import { asSeenBy } from '../../core/client.js';
 import { currentInbound, scopes } from '../../core/context.js';
 import { isResilienceError, withoutStack } from '../../core/errors.js';
+import { type HasInbound, INBOUND } from '../../core/inbound.js';
 import { inForce, Scope } from '../../core/scope.js';
 import type { AnyFunction } from '../../core/types.js';
+import type { HttpInbound } from '../http/http-inbound.js';
 import { publicError } from '../public-error.js';
 import { FieldInbound } from './field-inbound.js';
 
@@ -24,11 +26,21 @@ function guardItems(result: unknown, fail: (error: unknown) => never): unknown {
   return result.map((item: unknown) => (types.isPromise(item) ? item.catch(fail) : item));
 }
 
+/** The context knows its request. The async context may be another's, after a pool's callback. */
+function requestIn(context: unknown): HttpInbound | undefined {
+  const { req, reply } = Object(context) as { req?: HasInbound; reply?: { request?: HasInbound } };
+  return (req?.[INBOUND] ?? reply?.request?.[INBOUND]) as HttpInbound | undefined;
+}
+
 /** Runs each field in a scope of its own, below that of the HTTP request. */
 export function scopedResolver(resolve: AnyFunction): AnyFunction {
   return async (...args: unknown[]): Promise<unknown> => {
-    const scope = new Scope(inForce(scopes.getStore()));
-    const field = (scope.inbound = new FieldInbound(args, currentInbound()));
+    const own = requestIn(args.at(-2));
+    const ambient = currentInbound();
+    const isInOwn =
+      !own || own === ambient || (ambient instanceof FieldInbound && ambient.isOf(own));
+    const scope = new Scope(inForce(isInOwn ? scopes.getStore() : own.scope));
+    const field = (scope.inbound = new FieldInbound(args, own ?? ambient));
     const fail = (error: unknown): never => throwForClient(asSeenBy(field.client, error));
     try {
       return guardItems(await scopes.run(scope, resolve, ...args), fail);

@@ -5,7 +5,8 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import { finalize, type Observable } from 'rxjs';
 import type { Client } from '../../core/client.js';
 import { now } from '../../core/clock.js';
-import { scopes } from '../../core/context.js';
+import { currentInbound, scopes } from '../../core/context.js';
+import type { Host } from '../../core/host.js';
 import { INBOUND, type Inbound, type Outbound } from '../../core/inbound.js';
 import { binding, Scope } from '../../core/scope.js';
 import type { AnyFunction } from '../../core/types.js';
@@ -33,6 +34,7 @@ export class HttpInbound implements Inbound {
     readonly reply: unknown,
     readonly response: ServerResponse,
     private readonly adapter: AbstractHttpAdapter,
+    readonly application: Host,
   ) {
     this.scope.inbound = request[INBOUND] = this;
     this.deadline = clientDeadline(request);
@@ -69,6 +71,10 @@ export class HttpInbound implements Inbound {
     return Array.isArray(value) ? value.join(', ') : value;
   }
 
+  headerNames(): string[] {
+    return Object.keys(this.request.headers);
+  }
+
   payload(): unknown {
     return payloadOf(this.request);
   }
@@ -93,6 +99,11 @@ export class HttpInbound implements Inbound {
     }
     if (!isHandler || this.answered) return false;
     return (this.answered = true);
+  }
+
+  /** Runs `work` in this request's async context, whichever the caller has. */
+  resume<T>(work: () => T): T {
+    return currentInbound() === this ? work() : scopes.run(this.scope, work);
   }
 
   admit(handle: () => Observable<unknown>): Observable<unknown> {

@@ -10,7 +10,7 @@ const followsCaller = new MessageInterceptor(true);
 const outlivesCaller = new MessageInterceptor(false);
 
 /** For microservices and WebSocket gateways. */
-export function installMessages(handlers: readonly Handler[]): void {
+export function installMessages(handlers: readonly Handler[], hasTenants: boolean): void {
   if (handlers.length > 0) installLastFilter();
   for (const { type, key, method } of handlers) {
     const own = declaredMethods(type.prototype as object).find((it) => it.key === key);
@@ -21,8 +21,8 @@ export function installMessages(handlers: readonly Handler[]): void {
     }
     // An interceptor defers the handler until the transport subscribes, which a custom transport
     // may never do for an event. So only a handler that needs its context gets one.
-    const isDecoratedRequest = own && !isEventHandler(method);
-    if (!grpcInput && !isDecoratedRequest && !declared.some((it) => it?.degrades.length)) continue;
+    const needsScope = hasTenants || grpcInput !== undefined || (own && !isEventHandler(method));
+    if (!needsScope && !declared.some((it) => it?.degrades.length)) continue;
     // gRPC does not tell reads from writes, but `@Idempotent` does, and a write is not cut short.
     const isWrite = declared.some((it) => it?.idempotent);
     prependEnhancer(method, INTERCEPTORS_METADATA, isWrite ? outlivesCaller : followsCaller);

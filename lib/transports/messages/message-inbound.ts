@@ -17,10 +17,10 @@ export class MessageInbound implements Inbound {
     this.scope.inbound = this;
   }
 
-  /** What Nest injects as `REQUEST` on this transport. */
+  /** What Nest injects as `REQUEST` on this transport: a socket, a job, or a message's parts. */
   get request(): unknown {
     const [first, second] = this.context.getArgs<unknown[]>();
-    return this.context.getType() === 'ws' ? first : { data: first, context: second };
+    return this.context.getType() === 'rpc' ? { data: first, context: second } : first;
   }
 
   get target(): string {
@@ -33,6 +33,10 @@ export class MessageInbound implements Inbound {
 
   header(): undefined {
     return undefined;
+  }
+
+  headerNames(): string[] {
+    return [];
   }
 
   payload(): unknown {

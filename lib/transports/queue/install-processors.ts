@@ -1,9 +1,12 @@
 import type { Type } from '@nestjs/common';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { isAbortSignal } from '../../core/caller-signal.js';
 import { classify } from '../../core/classify.js';
+import { scopes } from '../../core/context.js';
 import { isResilienceError } from '../../core/errors.js';
 import { type AnyFunction, isObject } from '../../core/types.js';
 import { ownMethods, prototypeChain } from '../../pipeline/declaration.js';
+import { MessageInbound } from '../messages/message-inbound.js';
 import { publicText } from '../public-error.js';
 
 const PROCESSOR = 'bullmq:processor_metadata';
@@ -30,7 +33,16 @@ function adapt(process: AnyFunction, signalIndex: number | undefined): AnyFuncti
     if (signalIndex !== undefined && !isAbortSignal(args[signalIndex])) {
       args[signalIndex] = args[SIGNAL_ARGUMENT];
     }
-    return Promise.resolve(process.apply(this, args)).catch(throwForQueue);
+    const context = new ExecutionContextHost(args, (this as object).constructor as Type, process);
+    context.setType('bullmq');
+    const inbound = new MessageInbound(context);
+    const run = async (): Promise<unknown> => await process.apply(this, args);
+    return scopes
+      .run(inbound.scope, run)
+      .catch(throwForQueue)
+      .finally(() => {
+        inbound.close();
+      });
   }
   // Metadata is inherited along this chain.
   Object.setPrototypeOf(adapted, process);

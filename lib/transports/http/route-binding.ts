@@ -1,6 +1,6 @@
 import type { NestInterceptor } from '@nestjs/common';
 import { INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
-import { type HasInbound, INBOUND } from '../core/inbound.js';
+import { type HasInbound, INBOUND } from '../../core/inbound.js';
 
 const requestBinder: NestInterceptor = {
   intercept(context, next) {

@@ -1,0 +1,92 @@
+import { readFileSync } from 'node:fs';
+import type { Invocation } from '../core/call.js';
+import { fingerprintOf } from '../core/fingerprint.js';
+import { requestOf } from '../core/tenant.js';
+import { guarded, isObject } from '../core/types.js';
+import { tenantSignsOf } from '../identity/caller.js';
+import { ClaimReader } from '../identity/claims.js';
+import type { IdempotentSettings } from './idempotency.options.js';
+
+/** What a record says of the call that made it, as its `caller`. This is a stored format. */
+export interface Provenance {
+  readonly fingerprint: string;
+  /** Set if keys were kept apart by tenant or instance, so that its own key says whose it is. */
+  readonly isOwned?: true;
+  /** Hashes of what looked like a tenant in the request, and in the instance, of a provider's call. */
+  readonly request?: string;
+  readonly instance?: string;
+  /** The package that ran a method whose keys have no `name`. */
+  readonly service?: string;
+}
+
+export const OTHER_REQUEST = 'the request or its caller differs';
+
+const SHAPE_DIGITS = 8;
+
+let packageName: string | undefined;
+
+function serviceName(): string | undefined {
+  const read = (): unknown =>
+    (JSON.parse(readFileSync('package.json', 'utf8')) as { name?: unknown }).name;
+  if (packageName === undefined) {
+    const name = guarded(read);
+    packageName = typeof name === 'string' ? name : '';
+  }
+  return packageName || undefined;
+}
+
+/** The hash of the signs' names, and then that of their values. */
+function hashOf(read: () => unknown): string | undefined {
+  const signs = guarded(read);
+  if (signs === undefined) return undefined;
+  const shape = fingerprintOf(signs, (value) => (isObject(value) ? value : 0));
+  return shape.slice(0, SHAPE_DIGITS) + fingerprintOf(signs).slice(0, 16);
+}
+
+export function provenanceOf(
+  settings: IdempotentSettings,
+  invocation: Invocation,
+  fingerprint: string,
+): Provenance {
+  const { route, target, application } = invocation;
+  const service = settings.isNamed ? undefined : serviceName();
+  if (application?.tenant ?? settings.perInstance) return { fingerprint, isOwned: true, service };
+  if (route) return { fingerprint, service };
+  const inbound = requestOf(invocation);
+  const fields = Object.entries(isObject(target) ? target : {}).filter(([, it]) => !isObject(it));
+  return {
+    fingerprint,
+    request: inbound && hashOf(() => tenantSignsOf(inbound)),
+    instance:
+      settings.perInstance === false
+        ? undefined
+        : hashOf(() => new ClaimReader(true).read(Object.fromEntries(fields), 'tenant')),
+    service,
+  };
+}
+
+export function provenanceIn(record: string): Provenance | undefined {
+  // It stands first, so that a large result need not be parsed twice.
+  const text = /^\{"v":1,"caller":(\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\})/.exec(record)?.[1];
+  return text === undefined ? undefined : (JSON.parse(text) as Provenance);
+}
+
+/** Why a record is not this call's, if it is not. A job may repeat what a request began. */
+export function conflictBetween(
+  stored: Provenance | undefined,
+  own: Provenance,
+): string | undefined {
+  const differs = (field: keyof Provenance): boolean =>
+    Boolean(stored?.[field] && own[field] && stored[field] !== own[field]);
+  if (differs('fingerprint')) return OTHER_REQUEST;
+  // A header in one request and a claim in another may well name one tenant.
+  const namesOther = (field: 'request' | 'instance'): boolean =>
+    differs(field) &&
+    stored?.[field]?.slice(0, SHAPE_DIGITS) === own[field]?.slice(0, SHAPE_DIGITS);
+  if (namesOther('request') || namesOther('instance')) {
+    return 'another tenant has used it. To keep their keys apart, set forRoot({ tenant })';
+  }
+  return differs('service')
+    ? `the service ${String(stored?.service)} has used it. Give @Idempotent a \`name\` that is this service's own`
+    : undefined;
+}
