@@ -1,5 +1,6 @@
 export default {
   roots: ['<rootDir>/lib', '<rootDir>/test'],
+  modulePathIgnorePatterns: ['<rootDir>/test/clients/'],
   testMatch: ['**/*.spec.ts'],
   testTimeout: 30_000,
   // Before Node 24, the async storages of finished suites slow every later promise in a process.

@@ -34,17 +34,18 @@ export {
 } from './decorators/policy.decorators.js';
 
 export type { Call } from './core/call.js';
-export { classify } from './core/classify.js';
+export { classify } from './classify/classify.js';
 export type { CancelOnOptions } from './core/client.js';
 export { compose, type Executor } from './core/compose.js';
 export { type CurrentCall, currentCall, detach, withTenant } from './core/context.js';
 export { degradations } from './core/degradations.js';
-export type { ErrorKind } from './core/error-shapes.js';
+export type { ErrorKind } from './classify/error-tables.js';
 export {
   permanent,
   ResilienceError,
   ResilienceTimeoutError,
   SharedWorkCancelledError,
+  uncertain,
 } from './core/errors.js';
 export type { ResilienceEvent, WithheldReason } from './core/events.js';
 export type { Duration } from './core/options.js';

@@ -1,5 +1,5 @@
 import { type Call, heldBy } from '../core/call.js';
-import { classify, isUncertain } from '../core/classify.js';
+import { classify, isCutOff, isTimeout, isUncertain } from '../classify/classify.js';
 import { backgroundTimer } from '../core/clock.js';
 import { withoutStack } from '../core/errors.js';
 import { parse } from '../core/options.js';
@@ -122,7 +122,9 @@ class Occupancy implements Passage {
 
 function timedOut({ cancellation }: Call, error: unknown): boolean {
   if (cancellation) return cancellation.timeout !== undefined;
-  return isUncertain(error) && classify(error) === 'transient';
+  return (
+    classify(error) === 'transient' && (isTimeout(error) ? isUncertain(error) : isCutOff(error))
+  );
 }
 
 /** Quick failures teach nothing: they would pass for spare capacity. */

@@ -71,7 +71,8 @@ export class Breaker implements State<CircuitBreakerSettings>, Gate {
     return Math.ceil(this.tripped ? this.openMs : this.openedAt + this.openMs - time);
   }
 
-  refuse({ invocation }: Call): Promise<never> {
+  refuse(call: Call): Promise<never> {
+    const { invocation } = call;
     const { identity } = this;
     const retryAfterMs = this.retryAfterMs(invocation.now);
     invocation.emit({ type: 'circuit-rejected', ...named(identity) });

@@ -1,5 +1,5 @@
 import type { Call } from '../core/call.js';
-import { isIdempotencyError, isTimeout, ownErrorIn } from '../core/classify.js';
+import { isIdempotencyError, isTimeout, ownErrorIn, readError } from '../classify/classify.js';
 import { isResilienceError } from '../core/errors.js';
 import { stalledMs, wasStalled } from '../core/stalls.js';
 import type { Breaker } from './breaker.js';
@@ -35,8 +35,9 @@ export function judge(
 
   // Our own policies kept it from the dependency, whatever `recordIf` thinks.
   if (startedAt === undefined && isResilienceError(error)) return undefined;
-  const kind = host.classify(error);
-  if (kind === 'cancelled' || isIdempotencyError(error)) return undefined;
+  const kind = attempt.classify(error);
+  if (kind === 'cancelled' || isIdempotencyError(error) || readError(error)?.inProgress)
+    return undefined;
   if (isResilienceError(ownErrorIn(error), 'SHARED_WORK_CANCELLED')) return undefined;
   if (isFailure(kind === 'transient')) return FAILED | slow;
   return startedAt === undefined || kind === 'bug' || kind === 'shed' ? undefined : slow;

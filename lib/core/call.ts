@@ -1,3 +1,5 @@
+import { isCallersAbort } from '../classify/classify.js';
+import type { ErrorKind } from '../classify/error-tables.js';
 import { type CancelOnOptions, type Client, isClientsReason } from './client.js';
 import { now } from './clock.js';
 import { isResilienceError, type ResilienceError, ResilienceTimeoutError } from './errors.js';
@@ -47,6 +49,8 @@ export class Invocation {
   /** The clock when this call last started or resumed. Reading it in every policy would be slow. */
   now = now();
   started = false;
+  /** A request by a safe method, which has no effect whatever becomes of it. */
+  isRead = false;
   /** A fetch keeps a copy of its body, so its arguments are never used up. */
   copiesInput = false;
   /** How many of its attempts were cut, and are still running. */
@@ -198,6 +202,13 @@ export class Call {
   /** @internal A scope of this call's own, below its present one. */
   newScope(deadline?: number): Scope {
     return new Scope(this.scope, deadline, this.invocation);
+  }
+
+  /** @internal The kind of an error that this call met. */
+  classify(error: unknown): ErrorKind {
+    return isCallersAbort(error, this.args)
+      ? 'cancelled'
+      : this.invocation.site.host.classify(error);
   }
 
   /** @internal The call is over for its caller. */

@@ -1,6 +1,6 @@
 import type { Invocation } from './call.js';
 import { now } from './clock.js';
-import { causeChain } from './classify.js';
+import { causeChain } from '../classify/cause-chain.js';
 import { SharedWorkCancelledError } from './errors.js';
 import type { Host } from './host.js';
 import { processWide } from './process-wide.js';

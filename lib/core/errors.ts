@@ -93,11 +93,25 @@ export function withoutStack<T>(create: () => T): T {
   }
 }
 
-export const permanentlyFailed = processWide('permanent', () => new WeakSet<object>());
+/** What is known of errors that are not ours to change. */
+export const marks = processWide('marks', () => ({
+  permanent: new WeakSet<object>(),
+  uncertain: new WeakSet<object>(),
+  /** Aborts that the library or a client of the application caused. */
+  aborts: new WeakSet<object>(),
+  /** Our errors that a resilient fetch gave to its caller. */
+  fromFetch: new WeakSet<object>(),
+}));
 
 /** Marks an error as an answer: not retried, not held against a breaker, not replaced. */
 export function permanent<E extends object>(error: E): E {
-  permanentlyFailed.add(error);
+  marks.permanent.add(error);
+  return error;
+}
+
+/** Marks an error as one that leaves it unknown whether the work took effect. */
+export function uncertain<E extends object>(error: E): E {
+  marks.uncertain.add(error);
   return error;
 }
 
@@ -111,8 +125,18 @@ export class ResilienceConfigError extends Error {
   }
 }
 
+/** Marks an error as a cancellation. Any other abort is a client's own timeout. */
+export function cancelled<E extends object>(error: E): E {
+  marks.aborts.add(error);
+  return error;
+}
+
+export function isOwnAbort(error: object): boolean {
+  return marks.aborts.has(error);
+}
+
 export function abortError(message: string): Error {
-  return new DOMException(message, 'AbortError');
+  return cancelled(new DOMException(message, 'AbortError'));
 }
 
 export function messageOf(error: unknown): string {

@@ -1,6 +1,7 @@
 import { Logger } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import { causeChain, classify } from './classify.js';
+import { causeChain } from '../classify/cause-chain.js';
+import { classify } from '../classify/classify.js';
 import { backgroundTimer, now } from './clock.js';
 import { messageOf } from './errors.js';
 import type { ResilienceEvent, WithheldReason } from './events.js';

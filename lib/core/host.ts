@@ -1,8 +1,10 @@
 import type { Work } from './call.js';
-import { type ErrorClass, readError } from './classify.js';
+import { type ErrorClass, isUncertain, readError } from '../classify/classify.js';
 import type { CancelOnOptions } from './client.js';
 import { publish } from './diagnostics.js';
-import type { ErrorKind } from './error-shapes.js';
+import type { ErrorKind } from '../classify/error-tables.js';
+import { marks } from './errors.js';
+import { causeChain } from '../classify/cause-chain.js';
 import { EventLog } from './event-log.js';
 import type { ResilienceEvent } from './events.js';
 import { Listeners } from './listeners.js';
@@ -77,6 +79,14 @@ export class Host {
     const kind = this.recognise(error);
     if (!kind) this.warnOfUnknownClass(error);
     return kind ?? 'transient';
+  }
+
+  /** Whether the work may have happened. What the user's `classify` calls permanent is an answer. */
+  isUncertain(error: unknown): boolean {
+    const { permanentErrors, classify } = this.classifier;
+    if (!isUncertain(error, permanentErrors)) return false;
+    const isMarked = causeChain(error).some((link) => marks.uncertain.has(link));
+    return isMarked || !classify || this.ask('classify', () => classify(error)) !== 'permanent';
   }
 
   /** Calls a user's predicate. If it throws, that is logged and the default applies. */

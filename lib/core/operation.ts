@@ -2,11 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { type CallSignature, signatureOf } from './call-signature.js';
 import type { Invocation } from './call.js';
 import { digest } from './digest.js';
+import type { Doubt } from './doubt.js';
 import { ResilienceConfigError } from './errors.js';
 import type { Scope } from './scope.js';
 
 /** How many of its nested calls' keys one call remembers. Past that, a later attempt gets none. */
 const MAX_KEYS = 100_000;
+
+const NONE: readonly Doubt[] = [];
 
 /** The keys of one step, or who holds them in one attempt: for each signature, in order of asking. */
 class BySignature<T> {
@@ -54,6 +57,10 @@ export class Operation {
   recovered = false;
   /** The outermost operation that may repeat this one. */
   root: Operation = this;
+  /** Those of the `@Idempotent` calls that enclose it. */
+  watchers: readonly Doubt[] = NONE;
+  /** Its own, if it is one. */
+  doubt: Doubt | undefined;
   private origin: Origin | undefined;
   private invocation: Invocation | undefined;
   private signature: CallSignature | undefined;
@@ -75,6 +82,8 @@ export class Operation {
     nested.origin = { operation: attempt.operation, attempt };
     nested.root = attempt.operation.root;
     nested.invocation = invocation;
+    const { watchers, doubt } = attempt.operation;
+    nested.watchers = doubt ? [...watchers, doubt] : watchers;
     return nested;
   }
 

@@ -2,6 +2,7 @@ import { isObservable, type Observable } from 'rxjs';
 import type { Call, Invocation } from './call.js';
 import { asSeenBy } from './client.js';
 import { scopes } from './context.js';
+import type { Doubt } from './doubt.js';
 import { abortError, ResilienceConfigError } from './errors.js';
 import type { Cancellation, Scope } from './scope.js';
 import { Stream } from './stream.js';
@@ -36,6 +37,7 @@ class Run {
   private readonly scope: Scope | undefined;
   private readonly startedAt: number;
   private released = false;
+  private watchers: readonly Doubt[] | undefined;
   private stopLingering: ((value: undefined) => void) | undefined;
 
   constructor(
@@ -60,6 +62,9 @@ class Run {
         link.startedAt ??= this.startedAt;
       }
     }
+
+    if (!call.invocation.isRead) this.watchers = call.invocation.operation?.watchers;
+    if (this.watchers) for (const doubt of this.watchers) doubt.attemptBegan();
 
     let result: unknown;
     try {
@@ -126,6 +131,11 @@ class Run {
     if (stats && !isFallback) {
       stats.attempts++;
       stats.latency.record(time - this.startedAt, time);
+    }
+    if (this.watchers?.length) {
+      const wasCut = this.call.cancellation !== undefined;
+      const failure = settle === this.reject ? { error: outcome, wasCut } : undefined;
+      for (const doubt of this.watchers) doubt.attemptEnded(failure);
     }
     if (settle === this.resolve) this.onAnswer?.();
     settle(outcome);

@@ -1,6 +1,6 @@
 import { isObservable, lastValueFrom } from 'rxjs';
 import { Call, type Work } from '../core/call.js';
-import { isIdempotencyError, readError } from '../core/classify.js';
+import { isIdempotencyError, readError } from '../classify/classify.js';
 import { noteDegraded } from '../core/degradations.js';
 import { indexOfUsedStream } from '../core/one-shot.js';
 import { parse } from '../core/options.js';
@@ -128,7 +128,7 @@ export class FallbackPolicy extends Alternatives {
 function handles({ handleIf }: Alternative, call: Call, error: unknown): boolean {
   if (call.cancellation || isIdempotencyError(error)) return false;
   const { host } = call.invocation.site;
-  const kind = host.classify(error);
+  const kind = call.classify(error);
   if (kind === 'cancelled') return false;
   return (handleIf && host.ask('handleIf', () => Boolean(handleIf(error)))) ?? kind !== 'permanent';
 }

@@ -1,20 +1,23 @@
 import { type Call, Invocation, invocationsFrom } from '../core/call.js';
-import { causeChain, isUncertain, readError } from '../core/classify.js';
+import { causeChain } from '../classify/cause-chain.js';
+import { isUncertain, readError } from '../classify/classify.js';
 import { scopes } from '../core/context.js';
-import { isHttpException, isTransientStatus } from '../core/error-shapes.js';
-import { withoutStack } from '../core/errors.js';
+import { isHttpException, isTransientStatus } from '../classify/http-errors.js';
+import { cancelled, isResilienceError, marks, withoutStack } from '../core/errors.js';
 import { invoke } from '../core/invoke.js';
 import { guarded, isObject } from '../core/types.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
-import { serverAdvice } from '../retry/server-advice.js';
+import { serverAdvice } from '../classify/server-advice.js';
 import { isSpent, markSpent } from '../retry/spent-errors.js';
 import { type FetchInput, isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
 import { PassedDeadline } from './passed-deadline.js';
-import { HttpResponseError } from './response.error.js';
+import { HttpResponseError, peekAtReason } from './response.error.js';
 import { send } from './send.js';
 import { Transfer } from './transfer.js';
 
-/** Whether a method may have thrown this in place of a failed request. A deadlock is no such. */
+const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'QUERY'];
+
+/** Whether a method may have thrown `error` for a failed request. A database's error is its own. */
 function mayStandFor(failure: unknown, error: unknown): boolean {
   if (isHttpException(error) || readError(error) === undefined) return true;
   const chain = causeChain(error);
@@ -63,6 +66,7 @@ export class Exchange {
     const { outgoing } = this;
     const invocation = new Invocation(pipeline, this, [outgoing.url, outgoing.request]);
     invocation.copiesInput = true;
+    invocation.isRead = SAFE_METHODS.includes(outgoing.request.method);
     const start = (call: Call): Promise<unknown> =>
       // A derived call gives each attempt a context, whichever stages are on.
       pipeline.run(call.derive()).then(
@@ -71,6 +75,8 @@ export class Exchange {
           this.reportFailure(call, error);
           if (error instanceof HttpResponseError) return this.finish(error.response);
           this.finish(undefined);
+          if (!invocation.started) outgoing.cancelBody(error);
+          if (isResilienceError(error)) marks.fromFetch.add(error);
           throw error;
         },
       );
@@ -127,7 +133,10 @@ export class Exchange {
     }));
     if (response.status < 400 || response.status > 599) return response;
     const { origin } = this.outgoing.url;
-    throw withoutStack(() => new HttpResponseError(response, origin, deadline.explains(response)));
+    const isClients = deadline.explains(response);
+    const data = await peekAtReason(response);
+    const error = withoutStack(() => new HttpResponseError(response, origin, data));
+    throw isClients ? cancelled(error) : error;
   }
 
   /** Keeps retries at one layer, although the retries around this call will not see this error. */

@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import { keptBytes, takeFiniteBody } from './finite-body.js';
 import { resolveUrl, stripPrivateHeaders } from './origins.js';
 
@@ -10,11 +11,16 @@ export function isIdempotentMethod(method: string): boolean {
   return IDEMPOTENT_METHODS.includes(method);
 }
 
-/** fetch also reads inherited fields, as when a `Request` is given in this place. */
-function fieldsOf(init: RequestInit | undefined): RequestInit {
-  const fields: Record<string, unknown> = {};
-  for (const key in init) fields[key] = init[key as keyof RequestInit];
-  return fields;
+const INIT_FIELDS =
+  `method headers body signal redirect referrer referrerPolicy mode credentials cache
+  integrity keepalive duplex priority window dispatcher`.split(/\s+/);
+
+/** fetch reads each field by its name, so one may be inherited or a getter, as in a `Request`. */
+function fieldsOf(init: RequestInit | null | undefined): RequestInit {
+  const names = new Set(INIT_FIELDS);
+  for (const name in init) names.add(name);
+  const fields = [...names].map((name) => [name, init?.[name as keyof RequestInit]] as const);
+  return Object.fromEntries(fields.filter(([, value]) => value !== undefined));
 }
 
 /** The arguments of one call to fetch, checked as fetch checks them and ready to be sent again. */
@@ -37,8 +43,11 @@ export class OutgoingRequest {
   /** Holds a body that is too large to keep, with its length. `body` is then nothing. */
   oversized: { readonly request: Request; readonly clone: Request } | undefined;
 
+  private readonly source: Body;
+
   constructor(input: FetchInput, init: RequestInit | undefined, baseUrl: URL | undefined) {
     const { signal, body, ...fields } = fieldsOf(init);
+    this.source = body;
     const original = (this.original = input instanceof Request ? input : undefined);
     const target = baseUrl && !original ? resolveUrl((input as URL).toString(), baseUrl) : input;
     // Given the signal, a Request would leave a listener on it until it is collected.
@@ -71,6 +80,14 @@ export class OutgoingRequest {
     this.body = finite ? this.keep(finite) : request.body;
     // A call that is turned away never looks at it.
     Promise.resolve(this.body).catch(() => undefined);
+  }
+
+  /** For a request that is never sent: its stream would hold a file or a socket open. */
+  cancelBody(reason: unknown): void {
+    if (!this.isStream) return;
+    (this.oversized?.request ?? this.request).body?.cancel(reason).catch(() => undefined);
+    // Cancelling reaches a Node stream only once it is being read.
+    if (this.source instanceof Readable) this.source.destroy();
   }
 
   get hasIdempotencyKey(): boolean {

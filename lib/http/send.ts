@@ -1,4 +1,5 @@
-import { ignore } from '../core/types.js';
+import { uncertain } from '../core/errors.js';
+import { ignore, isObject } from '../core/types.js';
 import { stripPrivateHeaders } from './origins.js';
 import type { OutgoingRequest } from './outgoing-request.js';
 
@@ -64,6 +65,20 @@ async function checkIntegrity(
  * header along to another origin.
  */
 export async function send(outgoing: OutgoingRequest, sending: Sending): Promise<Response> {
+  let requests = 0;
+  const counted: Sending['fetch'] = (input, init) => {
+    requests++;
+    return sending.fetch(input, init);
+  };
+  try {
+    return await follow(outgoing, { ...sending, fetch: counted });
+  } catch (error) {
+    // The server that redirected may have acted, whatever became of the next request.
+    throw requests > 1 && isObject(error) && !sending.signal.aborted ? uncertain(error) : error;
+  }
+}
+
+async function follow(outgoing: OutgoingRequest, sending: Sending): Promise<Response> {
   const { request, init, original } = outgoing;
   const follows = request.redirect === 'follow';
   const headers = new Headers(request.headers);

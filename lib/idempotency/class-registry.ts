@@ -1,5 +1,5 @@
 import * as nest from '@nestjs/common';
-import { isHttpException } from '../core/error-shapes.js';
+import { isHttpException } from '../classify/http-errors.js';
 import { hidesState, isNative } from '../core/hidden-state.js';
 import type { ResultClass } from './idempotency.options.js';
 

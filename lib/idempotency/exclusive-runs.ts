@@ -8,8 +8,8 @@ import {
   toArray,
 } from 'rxjs';
 import type { Call } from '../core/call.js';
-import { isUncertain } from '../core/classify.js';
 import { currentCall, scopes } from '../core/context.js';
+import type { Doubt } from '../core/doubt.js';
 import { undeclaredObservable } from '../core/run-work.js';
 import type { Scope } from '../core/scope.js';
 import { ignore } from '../core/types.js';
@@ -48,6 +48,7 @@ export class ExclusiveRuns {
     private readonly method: (call: Call) => Promise<Result>,
     private readonly keeper: RecordKeeper,
     readonly transactions: Transactions | undefined,
+    readonly doubt: Doubt,
   ) {}
 
   readonly work = async (call: Call): Promise<unknown> => {
@@ -88,7 +89,9 @@ export class ExclusiveRuns {
     } catch (error) {
       this.last = { kind: 'error', content: error };
       const wasCutOff = call.cancellation !== undefined || error instanceof TooManyValuesError;
-      if (!transactions && (wasCutOff || isUncertain(error))) this.uncertain = true;
+      const mayHaveActed = this.doubt.exists || call.invocation.unsafeWrites > 0;
+      if (!transactions && (wasCutOff || mayHaveActed || this.keeper.isUnknown(error)))
+        this.uncertain = true;
       throw error;
     } finally {
       this.endedLate = call.cancellation !== undefined;

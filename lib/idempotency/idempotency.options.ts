@@ -53,6 +53,8 @@ interface CommonOptions {
   wait?: Duration;
   /** What to do when nobody knows whether the work happened. Default: `'rerun'`. */
   onUnknown?: 'rerun' | 'refuse';
+  /** Which failures may have had an effect. Default, also for `undefined`: all without evidence. */
+  unknownIf?: (error: UserValue) => boolean | undefined;
   /** Which failures are final, and replayed. Default: a permanent `HttpException`; none on a route with `key`. */
   storeIf?: (error: UserValue) => boolean;
   /** The classes that a result may hold, so that another process can replay it. Default: none. */
@@ -127,6 +129,7 @@ const common = {
   lease: v.optional(duration, '30s'),
   wait: v.optional(durationOrZero),
   onUnknown: v.optional(oneOf('rerun', 'refuse'), 'rerun'),
+  unknownIf: v.optional(callback<(error: unknown) => unknown>()),
   storeIf: v.optional(callback<(error: unknown) => unknown>()),
   types: v.optional(classList, []),
   storeTimeout: v.optional(duration, '1s'),

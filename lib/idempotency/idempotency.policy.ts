@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { from } from 'rxjs';
 import type { Call } from '../core/call.js';
-import { isUncertain } from '../core/classify.js';
 import { noteDegraded } from '../core/degradations.js';
 import { digest } from '../core/digest.js';
+import { Doubt } from '../core/doubt.js';
 import { isResilienceError, permanent } from '../core/errors.js';
 import type { Host } from '../core/host.js';
 import type { Outbound } from '../core/inbound.js';
@@ -81,7 +81,9 @@ export class IdempotencyPolicy implements Policy {
       // A transaction that left no record left nothing else either.
       const recovered = answer.recovered && !transactional;
       if (recovered) invocation.emit({ type: 'idempotent-recovered', policy: settings.name });
-      if (identity) invocation.operation = Object.assign(new Operation(claim.key), { recovered });
+      const watchers = invocation.operation?.watchers ?? [];
+      if (identity)
+        invocation.operation = Object.assign(new Operation(claim.key), { recovered, watchers });
       else invocation.mayRepeat();
       const outcome = await this.runOnce(call, next, claim, provenance);
       if (outcome) return deliver(outcome);
@@ -120,14 +122,16 @@ export class IdempotencyPolicy implements Policy {
       const result = await resultOf(call.work(attempt), attempt);
       return settlement.annotate({ ...result, degraded: degradations() });
     };
-    const runs = new ExclusiveRuns(method, keeper, transactions);
+    const doubt = new Doubt((error) => keeper.isUnknown(error));
+    if (invocation.operation) invocation.operation.doubt = doubt;
+    const runs = new ExclusiveRuns(method, keeper, transactions, doubt);
     const outbound = hasKey ? this.outboundOf(call) : undefined;
     const settlement: Settlement = outbound
       ? new RouteSettlement(held, runs, keeper, invocation, outbound, this.handlerSends)
       : new Settlement(held, runs, keeper);
 
     invocation.forbidsRetry = (error) =>
-      held.lost || (!claim.takeOver && (runs.uncertain || isUncertain(error)));
+      held.lost || (!claim.takeOver && (runs.uncertain || keeper.isUnknown(error)));
     const inner = call.derive();
     inner.work = runs.work;
     const outcome = await next(inner).then(

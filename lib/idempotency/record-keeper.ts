@@ -1,5 +1,6 @@
-import { ownErrorIn } from '../core/classify.js';
-import { isHttpException } from '../core/error-shapes.js';
+import { ownErrorIn } from '../classify/classify.js';
+import { isHttpException } from '../classify/http-errors.js';
+import { marks } from '../core/errors.js';
 import type { Host } from '../core/host.js';
 import { ClassRegistry } from './class-registry.js';
 import type { IdempotentSettings } from './idempotency.options.js';
@@ -41,7 +42,21 @@ export class RecordKeeper {
     const kind = host.recognise(error);
     if (ownErrorIn(error) || kind === 'cancelled') return false;
     const chosen = storeIf && host.ask('storeIf', () => Boolean(storeIf(error)));
-    return chosen ?? (this.keepsRefusals && kind === 'permanent' && isHttpException(error));
+    return (
+      chosen ??
+      (this.keepsRefusals &&
+        kind === 'permanent' &&
+        isHttpException(error) &&
+        !marks.uncertain.has(error as object))
+    );
+  }
+
+  /** Whether a failure leaves it unknown if the work took effect. */
+  isUnknown(error: unknown): boolean {
+    const { host } = this;
+    const { unknownIf } = this.settings;
+    const chosen = unknownIf && host.ask('unknownIf', () => unknownIf(error));
+    return chosen === undefined ? host.isUncertain(error) : Boolean(chosen);
   }
 
   write(outcome: Recordable): string {

@@ -1,8 +1,7 @@
 import { HttpException } from '@nestjs/common';
 import type { Invocation } from '../core/call.js';
-import { isUncertain } from '../core/classify.js';
 import { backgroundTimer } from '../core/clock.js';
-import { isTransientStatus } from '../core/error-shapes.js';
+import { isTransientStatus } from '../classify/http-errors.js';
 import type { Outbound, ResponseHead, ResponseListener } from '../core/inbound.js';
 import { ignore } from '../core/types.js';
 import type { ExclusiveRuns } from './exclusive-runs.js';
@@ -117,8 +116,10 @@ export class RouteSettlement extends Settlement {
 
   protected override async settle(): Promise<void> {
     if (this.recorded) return;
-    if (this.failure) await this.held.free(this.runs.uncertain || isUncertain(this.failure));
-    else await super.settle();
+    const { failure, runs } = this;
+    if (!failure) return super.settle();
+    const mayHaveActed = runs.uncertain || runs.doubt.exists || this.invocation.unsafeWrites > 0;
+    await this.held.free(mayHaveActed || this.keeper.isUnknown(failure));
   }
 
   protected override recordable(result: Result): Recordable {

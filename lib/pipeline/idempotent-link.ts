@@ -51,10 +51,14 @@ export function idempotentLink(
 ): Link {
   const { label, traits, type, members, key } = method;
   const where = `@Idempotent on ${label}`;
-  const { scope, idempotency = {} } = surroundings.configuration;
+  const { scope, unknownIf, idempotency = {} } = surroundings.configuration;
   const { store, ...moduleWide } = idempotency;
   const types = [...(moduleWide.types ?? []), ...(options.types ?? [])];
-  const parsed = parse(idempotentSchema, merge({ scope }, moduleWide, options, { types }), where);
+  const parsed = parse(
+    idempotentSchema,
+    merge({ scope, unknownIf }, moduleWide, options, { types }),
+    where,
+  );
   const settings: IdempotentSettings = {
     ...parsed,
     name: parsed.name ?? label,

@@ -1,3 +1,4 @@
+import { isCallersAbort } from '../classify/classify.js';
 import type { Call, Invocation } from '../core/call.js';
 import { isResilienceError } from '../core/errors.js';
 import type { Passage } from '../core/passage.js';
@@ -6,7 +7,7 @@ import type { CallOutcome, MethodStats } from '../core/stats.js';
 
 function failureOutcome({ invocation, cancellation }: Call, error: unknown): CallOutcome {
   if (isResilienceError(error, 'TIMEOUT')) return 'timeout';
-  if (cancellation) return 'cancelled';
+  if (cancellation ?? isCallersAbort(error, invocation.args)) return 'cancelled';
   if (invocation.answeredBy === 'replay') return 'replayed';
   const outcomes = {
     transient: 'failure',

@@ -34,6 +34,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   scope?: ScopeFunction;
   /** Whose work it is. Keys and stale results are kept apart by it. Default: none. */
   tenant?: TenantResolver;
+  /** Which failures may have had an effect, for every `@Idempotent`. Default: all without evidence. */
+  unknownIf?: IdempotencyModuleOptions['unknownIf'];
   /** What of a client cancels all of its request, not just the handler's call. Default: nothing. */
   cancelOn?: CancelOnOptions;
   /** The store, and values for every `@Idempotent`. Default: a store in memory. */
@@ -68,6 +70,7 @@ const moduleSchema = options({
   classify: v.optional(callback()),
   scope: v.optional(callback()),
   tenant: v.optional(callback()),
+  unknownIf: v.optional(callback()),
   idempotency: v.optional(idempotencyModuleSchema),
   // Worded so that the value is not printed: a bare client holds its password.
   distributedState: v.optional(

@@ -1,5 +1,5 @@
 import type { Call } from '../core/call.js';
-import { classify, isIdempotencyError, ownErrorIn } from '../core/classify.js';
+import { classify, isIdempotencyError, ownErrorIn, readError } from '../classify/classify.js';
 import { isResilienceError } from '../core/errors.js';
 import type { WithheldReason } from '../core/events.js';
 import type { Host } from '../core/host.js';
@@ -11,8 +11,12 @@ import { backoffMs } from './backoff.js';
 import { obstacleToRepeat } from './repeatable.js';
 import type { RetryBudget } from './retry-budget.js';
 import { DEFAULT_MAX_DELAY_MS, type RetrySettings } from './retry.options.js';
-import { serverAdvice } from './server-advice.js';
+import { serverAdvice } from '../classify/server-advice.js';
 import { isSpent, markSpent } from './spent-errors.js';
+
+/** How much longer than the server asked a wait may be, as a share. */
+const SPREAD = 0.25;
+const MAX_LOOKS = 100;
 
 /** An attempt's error, or its result. */
 interface Outcome {
@@ -33,6 +37,8 @@ export class RetryLoop {
   private attempt = 1;
   private previousDelayMs: number | undefined;
   private gaveUp = false;
+  private looks = 0;
+  private lookingSince: number | undefined;
 
   constructor(
     private readonly settings: RetrySettings,
@@ -72,7 +78,7 @@ export class RetryLoop {
     if (attempts === 1 || call.cancellation || call.invocation.stream?.flowing) return false;
     if (!failed) return Boolean(host.ask('retryOnResult', () => retryOnResult?.(value)));
 
-    const kind = host.classify(value);
+    const kind = call.classify(value);
     if (kind === 'cancelled' || call.invocation.forbidsRetry?.(value)) return false;
     if (isIdempotencyError(value) && classify(ownErrorIn(value)) !== 'transient') return false;
     const chosen = retryIf && host.ask('retryIf', () => Boolean(retryIf(value, attempt)));
@@ -121,7 +127,7 @@ export class RetryLoop {
     if (retry.startedAt === undefined && isResilienceError(outcome.value, 'CIRCUIT_OPEN')) {
       return undefined;
     }
-    this.attempt++;
+    if (!this.isLook(outcome)) this.attempt++;
     return outcome;
   }
 
@@ -134,21 +140,47 @@ export class RetryLoop {
     return true;
   }
 
+  /** The backoff, or longer if the server asks for that. Nothing, if that is too long. */
   private delayAfter(outcome: unknown): number | undefined {
     const { backoff } = this.settings;
-    const { attempt, host } = this;
-    const custom = typeof backoff === 'function';
+    const ownMs = this.backoffAfter(outcome);
     const { waitMs } = serverAdvice(outcome);
-    if (waitMs !== undefined) {
-      return waitMs <= (custom ? DEFAULT_MAX_DELAY_MS : backoff.maxDelay) ? waitMs : undefined;
-    }
-    if (!custom) return backoffMs(backoff, attempt, this.previousDelayMs, Math.random);
+    if (ownMs === undefined || waitMs === undefined) return ownMs;
+    if (waitMs > this.maxDelayMs) return undefined;
+    if (typeof backoff === 'function' || backoff.jitter === 'none') return Math.max(ownMs, waitMs);
+    // Callers that were told one time must not all return at it.
+    const roomMs = Math.min(
+      waitMs * SPREAD,
+      this.maxDelayMs - waitMs,
+      (this.call.remainingMs - waitMs) / 2,
+    );
+    return Math.max(ownMs, waitMs + Math.random() * Math.max(0, roomMs));
+  }
+
+  private get maxDelayMs(): number {
+    const { backoff } = this.settings;
+    return typeof backoff === 'function' ? DEFAULT_MAX_DELAY_MS : backoff.maxDelay;
+  }
+
+  private backoffAfter(outcome: unknown): number | undefined {
+    const { backoff } = this.settings;
+    const { attempt, host } = this;
+    if (typeof backoff !== 'function')
+      return backoffMs(backoff, attempt, this.previousDelayMs, Math.random);
     try {
       return parse(durationOrZero, backoff(attempt, outcome), 'the delay that it returned');
     } catch (error) {
       host.log.fault(`${this.budget.identity.policy} did not retry, as its backoff failed`, error);
       return undefined;
     }
+  }
+
+  /** A retry that only finds its own first attempt still at work is a look, and no attempt. */
+  private isLook({ failed, value }: Outcome): boolean {
+    if (!failed || !readError(value)?.inProgress) return false;
+    const { now } = this.call.invocation;
+    this.lookingSince ??= now;
+    return ++this.looks <= MAX_LOOKS && now - this.lookingSince < this.maxDelayMs;
   }
 
   private withhold(reason: WithheldReason, error: unknown): false {

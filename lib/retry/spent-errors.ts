@@ -1,5 +1,5 @@
 import { type Call, invocationsFrom } from '../core/call.js';
-import { causeChain } from '../core/classify.js';
+import { causeChain } from '../classify/cause-chain.js';
 import { guarded } from '../core/types.js';
 
 /** A long call may see many inner retries give up; only the latest can still be on their way out. */

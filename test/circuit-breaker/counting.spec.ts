@@ -6,6 +6,7 @@ import {
   type CircuitBreakerOptions,
   permanent,
 } from 'nestjs-ballast';
+import { abortError } from '../../lib/core/errors.js';
 import { Observable, throwError } from 'rxjs';
 import { bootService, platforms, serve } from '../support/app.js';
 import { advance, delay, never, track } from '../support/async.js';
@@ -33,7 +34,7 @@ describe('what a breaker counts', () => {
     ['not counted', new TypeError('oops')],
     ['not counted', { response: { status: 401 } }],
     ['not counted', new BulkheadFullError('other')],
-    ['not counted', new DOMException('stop', 'AbortError')],
+    ['not counted', abortError('stop')],
   ])('is "%s" for %p', async (expected, error) => {
     expect(await verdictOn(error)).toBe(expected);
   });
@@ -43,7 +44,7 @@ describe('what a breaker counts', () => {
     ['failure', new TypeError('oops'), true],
     ['success', { code: 'ECONNRESET' }, false],
     ['success', { code: 'ECONNRESET' }, undefined],
-    ['not counted', new DOMException('stop', 'AbortError'), true],
+    ['not counted', abortError('stop'), true],
   ])('is "%s" for %p when recordIf says %p', async (expected, error, answer) => {
     const recordIf = (seen: Error) => (seen.message === 'down' || answer) as boolean;
     expect(await verdictOn(error, { recordIf })).toBe(expected);

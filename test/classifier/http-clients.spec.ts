@@ -2,7 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import axios from 'axios';
 import got from 'got';
 import ky from 'ky';
-import { serverAdvice } from '../../lib/retry/server-advice.js';
+import { serverAdvice } from '../../lib/classify/server-advice.js';
 import { cutBody, hang, redirect, reset, server, status, stopped } from '../http/server.js';
 import { failure, until } from '../support/async.js';
 import { verdict } from './verdict.js';
@@ -34,7 +34,7 @@ describe.each(Object.entries(clients))('%s', (_client, get) => {
     ['a closed socket', (response) => response.destroy(), 'transient?'],
     ['a cut body', cutBody, 'transient?'],
     ['an answer that is not HTTP', (response) => response.socket.end('nonsense\r\n'), 'transient?'],
-    ['a redirect loop', redirect(302, '/'), expect.stringMatching(/^(bug|permanent)$/)],
+    ['a redirect loop', redirect(302, '/'), expect.stringMatching(/^(bug|permanent)\?$/)],
   ])('%s', async (_name, reply, kind) => {
     expect(verdict(await failure(get((await server(reply)).url)))).toEqual(kind);
   });
@@ -56,13 +56,13 @@ describe.each(Object.entries(clients))('%s', (_client, get) => {
     expect(verdict(await failure(get(url, { signal })))).toBe('transient?');
   });
 
-  it('an abort', async () => {
+  it('an abort by its own controller', async () => {
     const api = await server(hang);
     const caller = new AbortController();
     const error = failure(get(api.url, { signal: caller.signal }));
     await until(() => api.requests.length);
     caller.abort();
-    expect(verdict(await error)).toBe('cancelled?');
+    expect(verdict(await error)).toBe('transient?');
   });
 
   it("the server's advice", async () => {

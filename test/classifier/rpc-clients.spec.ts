@@ -5,7 +5,7 @@ import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, MessagePattern, RpcException, Transport } from '@nestjs/microservices';
 import { firstValueFrom, timeout } from 'rxjs';
-import { serverAdvice } from '../../lib/retry/server-advice.js';
+import { serverAdvice } from '../../lib/classify/server-advice.js';
 import { stopped } from '../http/server.js';
 import { deferred, failure, never } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
@@ -55,7 +55,7 @@ describe('grpc-js', () => {
     expect(verdict(await call(port, { deadline: Date.now() + 50 }).error)).toBe('transient?');
     const { running, error } = call(port);
     running.cancel();
-    expect(verdict(await error)).toBe('cancelled?');
+    expect(verdict(await error)).toBe('transient?');
   });
 
   it('a server that dies during the call', async () => {
@@ -99,8 +99,8 @@ describe("Nest's ClientProxy", () => {
     ['an RpcException', new RpcException('Insufficient funds'), 'permanent'],
     ['one with a 503', new RpcException({ statusCode: 503 }), 'transient'],
     ['one with a 404', new RpcException({ statusCode: 404 }), 'permanent'],
-    ['one whose object says nothing', new RpcException({ message: 'No stock' }), 'transient'],
-    ['an unhandled error', new Error('boom'), 'transient'],
+    ['one whose object says nothing', new RpcException({ message: 'No stock' }), 'transient?'],
+    ['an unhandled error', new Error('boom'), 'transient?'],
   ])('%s', async (_name, thrown, kind) => {
     const { client } = await connect(() => Promise.reject(thrown));
     expect(verdict(await failure(firstValueFrom(client.send('run', 1))))).toBe(kind);

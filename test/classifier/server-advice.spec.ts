@@ -1,6 +1,6 @@
 import { beforeEach, describe, expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
-import { parseRetryAfter, serverAdvice } from '../../lib/retry/server-advice.js';
+import { parseRetryAfter, serverAdvice } from '../../lib/classify/server-advice.js';
 import { errorWith } from './verdict.js';
 
 const NOW = Date.UTC(2030, 0, 1);

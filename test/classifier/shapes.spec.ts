@@ -4,9 +4,11 @@ import { HttpException, NotFoundException } from '@nestjs/common';
 import { KafkaRetriableException, RpcException } from '@nestjs/microservices';
 import { WsException } from '@nestjs/websockets';
 import { DelayedError, UnrecoverableError } from 'bullmq';
+import { ValidationError } from 'class-validator';
 import fc from 'fast-check';
 import { GraphQLError } from 'graphql';
-import { classify, permanent, ResilienceTimeoutError } from 'nestjs-ballast';
+import { classify, permanent, ResilienceTimeoutError, uncertain } from 'nestjs-ballast';
+import { ValiError } from 'valibot';
 import { errorWith, verdict } from './verdict.js';
 
 const rows = <T>(table: Record<string, T[]>) =>
@@ -15,9 +17,10 @@ const causedBy = (cause: unknown, Type: ErrorConstructor = Error) => new Type('o
 
 describe('an HTTP status', () => {
   const statuses = rows({
-    transient: [408, 429, 500, 503, 507, 599],
-    'transient?': [502, 504],
-    permanent: [302, 400, 404, 409, 422, 501, 505],
+    transient: [408, 429, 503, 529],
+    'transient?': [500, 502, 504, 507, 524, 599],
+    'permanent?': [302, 303],
+    permanent: [307, 400, 404, 409, 422, 501, 505],
     bug: [401, 403, 407],
   });
 
@@ -30,7 +33,10 @@ describe('an HTTP status', () => {
       { $metadata: { httpStatusCode: status } },
     ];
     expect(shapes.map((shape) => verdict(errorWith(shape)))).toEqual(Array(5).fill(kind));
-    expect(verdict(new HttpException('no', status))).toBe(kind === 'bug' ? 'permanent' : kind);
+    const thrown = [502, 504].includes(status)
+      ? kind
+      : kind.replace('?', '').replace('bug', 'permanent');
+    expect(verdict(new HttpException('no', status))).toBe(thrown);
   });
 
   it("beats an API's own code that looks like a database's", () => {
@@ -49,11 +55,10 @@ describe('a code', () => {
       ],
       'transient?': [
         ...['ECONNRESET', 'ECONNABORTED', 'ETIMEDOUT', 'EPIPE', 'UND_ERR_SOCKET', '57P01', '08006'],
-        ...['PROTOCOL_CONNECTION_LOST', 'P1008', 'P1017'],
+        ...['PROTOCOL_CONNECTION_LOST', 'P1008', 'P1017', 'ERR_CANCELED', 'ABORT_ERR'],
       ],
       permanent: ['23505', '23503', '22P02', 'ER_DUP_ENTRY', 'P2002', 'P2025'],
-      bug: ['ERR_INVALID_URL', '28P01', 'ER_ACCESS_DENIED_ERROR'],
-      'cancelled?': ['ERR_CANCELED', 'ABORT_ERR'],
+      bug: ['ERR_INVALID_URL', '28P01', 'ER_ACCESS_DENIED_ERROR', 'CERT_HAS_EXPIRED'],
     }),
   )('%s is %s', (code, kind) => {
     expect(verdict(errorWith({ code }))).toBe(kind);
@@ -62,9 +67,8 @@ describe('a code', () => {
 
   it.each(
     rows({
-      'cancelled?': [1],
-      transient: [2, 8, 10, 13, 15],
-      'transient?': [4, 14],
+      transient: [8, 10],
+      'transient?': [1, 2, 4, 13, 14, 15],
       permanent: [3, 5, 6, 9, 11, 12],
       bug: [7, 16],
     }),
@@ -93,11 +97,11 @@ describe('other shapes', () => {
     ['Sequelize', errorWith({ original: errorWith({ code: '23505' }) }), 'permanent'],
     ['TypeORM', errorWith({ driverError: errorWith({ code: '23505' }) }), 'permanent'],
     ['ky 2', causedBy(causedBy(errorWith({ code: 'ECONNRESET' }), TypeError)), 'transient?'],
-    ["a DOMException's numeric code", new DOMException('', 'HierarchyRequestError'), 'transient'],
-    ["a process's exit status", errorWith({ status: 1 }), 'transient'],
-    ['a TypeError', new TypeError('x'), 'bug'],
-    ['a RangeError', new RangeError('x'), 'bug'],
-    ["another realm's ReferenceError", runInNewContext('new ReferenceError()'), 'bug'],
+    ["a DOMException's numeric code", new DOMException('', 'HierarchyRequestError'), 'transient?'],
+    ["a process's exit status", errorWith({ status: 1 }), 'transient?'],
+    ['a TypeError', new TypeError('x'), 'bug?'],
+    ['a RangeError', new RangeError('x'), 'bug?'],
+    ["another realm's ReferenceError", runInNewContext('new ReferenceError()'), 'bug?'],
     ['a TypeError with a transient cause', causedBy(refused, TypeError), 'transient'],
     ['a TypeError with a permanent cause', causedBy(new NotFoundException(), TypeError), 'bug'],
     ['an answer with a cause', new NotFoundException('', { cause: refused }), 'permanent'],
@@ -113,11 +117,47 @@ describe('other shapes', () => {
     ['an RpcException with a 503', new RpcException({ statusCode: 503 }), 'transient'],
     ['an RpcException around a fault', new RpcException(refused), 'transient'],
     ['an RpcException around a 404', new RpcException(new NotFoundException()), 'permanent'],
-    ["Kafka's retriable exception", new KafkaRetriableException('again'), 'transient'],
+    ["Kafka's retriable exception", new KafkaRetriableException('again'), 'transient?'],
     ['a GraphQLError', new GraphQLError('No such post'), 'permanent'],
     ['one around a fault', new GraphQLError('', { originalError: refused }), 'transient'],
     ["BullMQ's UnrecoverableError", new UnrecoverableError('Bad address'), 'permanent'],
     ["BullMQ's DelayedError", new DelayedError(), 'permanent'],
+    [
+      'Prisma around a deadlock',
+      errorWith({
+        code: 'P2039',
+        meta: { driverAdapterError: { cause: { originalCode: '40P01', kind: 'postgres' } } },
+      }),
+      'transient',
+    ],
+    ["Prisma's adapter at a commit", causedBy({ kind: 'ConnectionClosed' }), 'transient?'],
+    [
+      'a closed connection of kafkajs',
+      errorWith({ name: 'KafkaJSConnectionClosedError' }),
+      'transient?',
+    ],
+    ['a closed channel of amqplib', new Error('channel closed'), 'transient?'],
+    [
+      "Elasticsearch's lost connection",
+      errorWith({ name: 'ConnectionError', meta: { statusCode: 0 } }),
+      'transient?',
+    ],
+    ["Azure's cut body", errorWith({ code: 'PARSE_ERROR', statusCode: 200 }), 'transient?'],
+    ['a host that was not found', errorWith({ name: 'HostNotFoundError' }), 'transient?'],
+    ['an order that was not found', new (class OrderNotFoundError extends Error {})(), 'permanent'],
+    ["class-validator's list", [new ValidationError()], 'permanent?'],
+    ["valibot's error", new ValiError([{ message: 'no' }] as never), 'permanent?'],
+    [
+      "a 503 of the user's around a client's error",
+      new HttpException('', 503, { cause: new Error() }),
+      'transient?',
+    ],
+    [
+      'one around a refused connection',
+      new HttpException('', 503, { cause: refused }),
+      'transient',
+    ],
+    ['what uncertain() marks', causedBy(uncertain(errorWith({ status: 429 }))), 'transient?'],
     ['a WsException', new WsException('Not in this room'), 'permanent'],
   ])('%s', (_name, error, kind) => {
     expect(verdict(error)).toBe(kind);
@@ -128,7 +168,7 @@ describe('what is not recognised', () => {
   it.each([undefined, null, 404, 1n, '', 'text', Symbol('s'), true, () => 1])(
     '%p is transient',
     (thrown) => {
-      expect(verdict(thrown)).toBe('transient');
+      expect(verdict(thrown)).toBe('transient?');
     },
   );
 

@@ -8,6 +8,7 @@ import {
   Retry,
   Timeout,
 } from 'nestjs-ballast';
+import { abortError } from '../../lib/core/errors.js';
 import { bootService } from '../support/app.js';
 import { logged } from '../support/logs.js';
 import { errorWith, verdict } from './verdict.js';
@@ -57,7 +58,8 @@ describe('each kind', () => {
     ['permanent', new NotFoundException(), PERMANENT],
     ['bug', new TypeError('x'), [1, 'not counted', 'replaced']],
     ['shed', new BulkheadFullError('inner'), [1, 'not counted', 'replaced']],
-    ['cancelled', AbortSignal.abort().reason, CANCELLED],
+    ['cancelled', abortError('stop'), CANCELLED],
+    ["a client's own abort", AbortSignal.abort().reason, TRANSIENT],
   ])('%s', async (kind, error, expected) => {
     expect(await treatment(error)).toEqual(expected);
     expect(logged(/^error.*bug/)).toHaveLength(kind === 'bug' ? 1 : 0);
@@ -78,7 +80,7 @@ describe('teaching the classifier', () => {
   it('classify overrides every kind but cancelled', async () => {
     const options = { classify: () => 'transient' as const };
     expect(await treatment(new NotFoundException(), options)).toEqual(TRANSIENT);
-    expect(await treatment(AbortSignal.abort().reason, options)).toEqual(CANCELLED);
+    expect(await treatment(abortError('stop'), options)).toEqual(CANCELLED);
   });
 
   it.each([() => undefined, () => JSON.parse('{')])('%p leaves the default', async (classify) => {
@@ -101,12 +103,12 @@ describe('a thrown value that resists being read', () => {
     ['a revoked proxy', () => revoked.proxy],
     ['a cycle', () => cyclic],
     ['causes without end', endless],
-    ['headers that throw', () => errorWith({ response: { status: 503, headers } })],
+    ['headers that throw', () => errorWith({ response: { status: 500, headers } })],
     ['a frozen object without a prototype', () => Object.freeze(Object.create(null))],
     ['undefined', () => undefined],
     ['a symbol', () => Symbol('s')],
   ])('%s is transient to every policy', async (_name, create) => {
-    expect(verdict(create())).toBe('transient');
+    expect(verdict(create())).toBe('transient?');
     expect(await treatment(create(), { permanentErrors: [CardDeclinedError] })).toEqual(TRANSIENT);
   });
 });

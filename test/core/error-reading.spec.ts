@@ -1,6 +1,8 @@
 import { expect, it } from '@jest/globals';
 import { classify } from 'nestjs-ballast';
-import { causeChain, isUncertain } from '../../lib/core/classify.js';
+import { causeChain } from '../../lib/classify/cause-chain.js';
+import { isUncertain } from '../../lib/classify/classify.js';
+import { abortError } from '../../lib/core/errors.js';
 
 const failure = (fields: object, message = 'x') => Object.assign(new Error(message), fields);
 const abortedBy = (reason: unknown) =>
@@ -13,11 +15,12 @@ it.each<[string, unknown, string, boolean]>([
   ["axios's network error", failure({ code: 'ERR_NETWORK' }), 'transient', true],
   ["axios's abort by a timeout", abortedBy(failure({ name: 'TimeoutError' })), 'transient', true],
   ["ioredis's aborted command", failure({ name: 'AbortError', command: {} }), 'transient', true],
-  ["a caller's abort", failure({ name: 'AbortError' }), 'cancelled', true],
+  ["a client's own abort", failure({ name: 'AbortError' }), 'transient', true],
+  ["axios's abort by us", abortedBy(abortError('stop')), 'cancelled', true],
   ['a failure after a 200', failure({ response: { status: 200 } }), 'transient', true],
-  ['a status that HTTP has not', failure({ status: 600 }), 'transient', false],
+  ['a status that HTTP has not', failure({ status: 600 }), 'transient', true],
   ['a gRPC error without metadata', failure({ code: 5, details: 'x' }), 'permanent', false],
-  ["Mongo's code alone", failure({ code: 11_000 }), 'transient', false],
+  ["Mongo's code alone", failure({ code: 11_000 }), 'transient', true],
   [
     'a commit of unknown result',
     failure({ errorLabels: ['UnknownTransactionCommitResult'] }),
@@ -29,7 +32,7 @@ it.each<[string, unknown, string, boolean]>([
     "a microservice's crash",
     { status: 'error', message: 'Internal server error' },
     'transient',
-    false,
+    true,
   ],
 ])('reads %s', (_, error, kind, uncertain) => {
   expect([classify(error), isUncertain(error)]).toEqual([kind, uncertain]);

@@ -1,6 +1,7 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { CircuitOpenError, Fallback, IdempotencyError } from 'nestjs-ballast';
+import { abortError } from '../../lib/core/errors.js';
 import { bootService } from '../support/app.js';
 import { advance, failure } from '../support/async.js';
 import { logged } from '../support/logs.js';
@@ -55,7 +56,7 @@ describe('@Fallback', () => {
     expect(await catalog.byValue(down(new NotFoundException()))).toBeUndefined();
     for (const error of [
       new Error('fatal'),
-      new DOMException('stop', 'AbortError'),
+      abortError('stop'),
       new IdempotencyError('STORE_UNAVAILABLE', 'x'),
     ]) {
       expect(await failure(catalog.byValue(down(error)))).toBe(error);

@@ -64,10 +64,14 @@ describe('retry', () => {
     expect(await (await fetch(api.url)).text()).toBe('ok');
   });
 
-  it('lets Retry-After replace the schedule', async () => {
-    const api = await server(status(429, { 'retry-after': '0' }), ok);
-    const backoff = { delay: '1h', maxDelay: '1h', jitter: 'none' } as const;
-    expect((await createFetch({ retry: { backoff } })(api.url)).status).toBe(200);
+  it.each([
+    ['0', 0, 200],
+    ['0', '1h', 429],
+    ['3600', 0, 429],
+  ])('waits for the longer of Retry-After %s and a backoff of %s', async (after, delay, code) => {
+    const api = await server(status(429, { 'retry-after': after }), ok);
+    const backoff = { delay, maxDelay: '1h', jitter: 'none' } as const;
+    expect((await createFetch({ retry: { backoff } })(api.url)).status).toBe(code);
   });
 
   it.each([{ 'retry-after': '3600' }, { 'x-should-retry': 'false' }])(

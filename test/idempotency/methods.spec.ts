@@ -21,6 +21,7 @@ import {
   MemoryIdempotencyStore,
   type Next,
   Resilience,
+  permanent,
   Retry,
   Signal,
   Timeout,
@@ -357,14 +358,16 @@ describe('failures', () => {
     expect([replayed.getStatus(), replayed.getResponse()]).toEqual([404, { order: 7 }]);
   });
 
-  it.each([new ServiceUnavailableException(), new TypeError('bug'), { status: 404 }, 'text'])(
-    'frees the key and its fingerprint after %s',
-    async (error) => {
-      const { charge, runs } = await instance(failOnce(error), { onUnknown: 'refuse' });
-      expect(await failure(charge('a', 1))).toBe(error);
-      expect([await charge('a', 2), runs[1]!.recovered]).toEqual([2, false]);
-    },
-  );
+  it.each([
+    new ServiceUnavailableException(),
+    permanent(new Error('no')),
+    { status: 404 },
+    { code: 'ECONNREFUSED' },
+  ])('frees the key and its fingerprint after %s', async (error) => {
+    const { charge, runs } = await instance(failOnce(error), { onUnknown: 'refuse' });
+    expect(await failure(charge('a', 1))).toBe(error);
+    expect([await charge('a', 2), runs[1]!.recovered]).toEqual([2, false]);
+  });
 
   it('reruns as recovered after a lost connection, however many known failures follow', async () => {
     const errors = [connectionLost(), new ServiceUnavailableException()];

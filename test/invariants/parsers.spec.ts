@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { TimeoutPolicy } from 'nestjs-ballast';
 import { toMilliseconds } from '../../lib/core/options.js';
 import { parseKeyHeader } from '../../lib/idempotency/key-header.js';
-import { parseRetryAfter, serverAdvice } from '../../lib/retry/server-advice.js';
+import { parseRetryAfter, serverAdvice } from '../../lib/classify/server-advice.js';
 import { parseTimeoutHeader } from '../../lib/transports/http/watch-client.js';
 import { cases } from './cases.js';
 

@@ -2,6 +2,7 @@
 import { getEventListeners } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { compose, ResilienceError } from 'nestjs-ballast';
+import { abortError } from '../../lib/core/errors.js';
 import { deferred } from '../support/async.js';
 import { inside, layersOf, longestMs, mostRuns, startsAtOnce, TIGHT_BUDGET } from './model.js';
 import type { Layer } from './scenario.js';
@@ -249,7 +250,7 @@ export class Referee {
       method.form !== 'compose' && layersOf(method, 'breaker')[0]?.state === state;
     if (subject.breaker(state).state !== 'half-open') return;
     if (calls.some((call) => isWaiting(call) && usesIt(call))) return;
-    const cancelled = new DOMException('never mind', 'AbortError');
+    const cancelled = abortError('never mind');
     const error = await subject
       .throughBreaker(state, () => Promise.reject(cancelled))
       .catch((thrown) => thrown);

@@ -60,12 +60,12 @@ describe("a server's advice", () => {
   });
 
   it.each([
-    [0, 2],
-    [-1, 1],
-    ['0', 1],
+    [1000, 1],
+    [-1, 2],
+    ['1000', 2],
   ])('of retryAfterMs %j gives %d attempts at once', async (retryAfterMs, runs) => {
-    const slow = { attempts: 2, backoff: () => 1000 };
-    expect(await runsOf(rejecting({ status: 503, retryAfterMs }), slow)).toBe(runs);
+    const eager = { attempts: 2, backoff: () => 0 };
+    expect(await runsOf(rejecting({ status: 503, retryAfterMs }), eager)).toBe(runs);
   });
 
   it.each([

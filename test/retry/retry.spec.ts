@@ -10,6 +10,7 @@ import {
   Signal,
   Timeout,
 } from 'nestjs-ballast';
+import { abortError } from '../../lib/core/errors.js';
 import { bootService } from '../support/app.js';
 import { advance, failure, never, seededRandom, track } from '../support/async.js';
 import { logged } from '../support/logs.js';
@@ -87,7 +88,7 @@ describe('@Retry', () => {
     ['a 400', new BadRequestException(), 2],
     ['a key in use', new IdempotencyError('KEY_IN_USE', 'other'), 2],
     ['a reused key', new IdempotencyError('KEY_REUSED', 'other'), 1],
-    ['a cancellation', new DOMException('stop', 'AbortError'), 1],
+    ['a cancellation', abortError('stop'), 1],
   ])('under a retryIf that accepts %s', async (_, error, runs) => {
     const { service } = await retrying({
       backoff: fixed(0),
@@ -190,7 +191,9 @@ describe('backoff', () => {
   it.each([
     [{ 'retry-after': '2' }, [2000]],
     [{ 'Retry-After': 'Thu, 01 Jan 2026 00:00:03 GMT' }, [3000]],
-    [{ 'retry-after': '0' }, [0]],
+    [{ 'retry-after': '0' }, [77]],
+    [{ 'Retry-After': 'Wed, 31 Dec 2025 23:59:59 GMT' }, [77]],
+    [{ 'stripe-should-retry': 'false' }, []],
     [{ 'retry-after': 'soon' }, [77]],
     [{ 'retry-after-ms': '150', 'retry-after': '1' }, [150]],
     [{ 'retry-after': '31' }, []],

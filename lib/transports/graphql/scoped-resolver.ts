@@ -1,4 +1,5 @@
 import { types } from 'node:util';
+import { unwrapped } from '../../classify/classify.js';
 import { asSeenBy } from '../../core/client.js';
 import { currentInbound, scopes } from '../../core/context.js';
 import { isResilienceError, withoutStack } from '../../core/errors.js';
@@ -41,7 +42,8 @@ export function scopedResolver(resolve: AnyFunction): AnyFunction {
       !own || own === ambient || (ambient instanceof FieldInbound && ambient.isOf(own));
     const scope = new Scope(inForce(isInOwn ? scopes.getStore() : own.scope));
     const field = (scope.inbound = new FieldInbound(args, own ?? ambient));
-    const fail = (error: unknown): never => throwForClient(asSeenBy(field.client, error));
+    const fail = (error: unknown): never =>
+      throwForClient(asSeenBy(field.client, unwrapped(error)));
     try {
       return guardItems(await scopes.run(scope, resolve, ...args), fail);
     } catch (error) {

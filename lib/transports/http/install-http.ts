@@ -4,6 +4,7 @@ import { scopes } from '../../core/context.js';
 import type { Host } from '../../core/host.js';
 import type { AnyFunction } from '../../core/types.js';
 import { INBOUND } from '../../core/inbound.js';
+import { unwrapInBaseFilter } from './base-filter.js';
 import type { SendOn } from './fastify-outbound.js';
 import { HttpInbound } from './http-inbound.js';
 import type { HttpRequest } from './request-payload.js';
@@ -61,6 +62,7 @@ function resumeInRoutes(adapter: AbstractHttpAdapter): void {
 /** Gives each request a scope. A global interceptor would cost every route a quarter of its speed. */
 export function installHttp(adapter: AbstractHttpAdapter, host: Host): void {
   resumeInRoutes(adapter);
+  unwrapInBaseFilter();
   if (adapter.getType() === 'fastify') {
     const fastify = adapter.getInstance<Fastify>();
     fastify.addHook('onRequest', (request, reply, done) => {

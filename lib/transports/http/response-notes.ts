@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { now } from '../../core/clock.js';
-import { isTransientStatus } from '../../core/error-shapes.js';
+import { isTransientStatus } from '../../classify/http-errors.js';
 import { DegradedLabels } from '../degraded-labels.js';
 
 /** What the policies want the client to know. It is written last, over what the route set. */

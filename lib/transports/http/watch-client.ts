@@ -3,7 +3,7 @@ import { HttpException } from '@nestjs/common';
 import { asSeenBy, Client } from '../../core/client.js';
 import { backgroundTimer, MAX_TIMER_MS, now } from '../../core/clock.js';
 import { currentInbound } from '../../core/context.js';
-import { ResilienceTimeoutError } from '../../core/errors.js';
+import { cancelled, ResilienceTimeoutError } from '../../core/errors.js';
 import type { HttpRequest } from './request-payload.js';
 
 const CLIENT_CLOSED_REQUEST = 499;
@@ -11,7 +11,7 @@ const CLIENT_CLOSED_REQUEST = 499;
 /** An `HttpException`, so that Nest does not log a client's leaving as our failure. */
 function clientLeft(): HttpException {
   const error = new HttpException('The client closed the connection', CLIENT_CLOSED_REQUEST);
-  return Object.assign(error, { name: 'AbortError' });
+  return cancelled(Object.assign(error, { name: 'AbortError' }));
 }
 
 /** A write is never cut short for the client's sake: half of one is worse than a late one. */

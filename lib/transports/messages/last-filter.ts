@@ -4,7 +4,8 @@ import { BaseExceptionFilterContext } from '@nestjs/core/exceptions/base-excepti
 import { ExternalExceptionFilterContext } from '@nestjs/core/exceptions/external-exception-filter-context.js';
 import { RouterExceptionFilters } from '@nestjs/core/router/router-exception-filters.js';
 import { catchError, isObservable, throwError } from 'rxjs';
-import { isResilienceError, ResilienceError } from '../../core/errors.js';
+import { unwrapped } from '../../classify/classify.js';
+import { isResilienceError, type ResilienceError } from '../../core/errors.js';
 import { type AnyFunction, isObject } from '../../core/types.js';
 import { handlesTransport, isEventHandler } from '../../pipeline/method-traits.js';
 import { rpcReply, sendToSocket } from './error-replies.js';
@@ -18,12 +19,17 @@ interface Filter {
 const INSTALLED = Symbol.for('nestjs-ballast.last-filter');
 const NESTS_UNKNOWN_ERROR = 'Internal server error';
 
+/** Nest matches a filter by `instanceof`. */
+const OWN_ERRORS = {
+  [Symbol.hasInstance]: (error: unknown) => isResilienceError(unwrapped(error)),
+};
+
 function lastFilter(handler: AnyFunction): Filter {
   const isEvent = isEventHandler(handler);
   return {
-    exceptionMetatypes: [ResilienceError],
+    exceptionMetatypes: [OWN_ERRORS],
     func: (thrown, host) => {
-      const error = thrown as ResilienceError;
+      const error = unwrapped(thrown) as ResilienceError;
       if (host.getType() === 'ws') {
         sendToSocket(error, host);
         return undefined;

@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { isAbortSignal } from '../../core/caller-signal.js';
-import { classify } from '../../core/classify.js';
+import { classify } from '../../classify/classify.js';
 import { scopes } from '../../core/context.js';
 import { isResilienceError } from '../../core/errors.js';
 import { type AnyFunction, isObject } from '../../core/types.js';

@@ -1,3 +1,6 @@
+import { isOwnAbort, isResilienceError } from '../core/errors.js';
+import { guarded, isObject, isPlainObject } from '../core/types.js';
+import { isMessageException } from './cause-chain.js';
 import {
   BY_CLIENT_CODE,
   BY_CODE,
@@ -5,39 +8,29 @@ import {
   BY_GRPC_DETAILS,
   BY_GRPC_STATUS,
   BY_MESSAGE,
+  BY_MONGO_CODE,
   BY_NAME,
   BY_OWN_CODE,
-  DENIED,
+  BY_PRISMA_KIND,
+  CANCELLED,
+  inDoubt,
+  INVALID,
   PERMANENT,
   type Reading,
   TRANSIENT,
   UNCERTAIN,
 } from './error-tables.js';
-import { isResilienceError } from './errors.js';
-import { guarded, isObject, isPlainObject } from './types.js';
-
-export type { ErrorKind } from './error-tables.js';
+import { hadEarlierRequest, readStatus } from './http-errors.js';
 
 type Shape = Record<PropertyKey, unknown>;
 
-const MONGO_DUPLICATE_KEY = 11000;
-
-export function isTransientStatus(status: number): boolean {
-  return status === 408 || status === 429 || (status >= 500 && status !== 501 && status !== 505);
-}
-
-export function isHttpException(error: unknown): boolean {
-  if (!isObject(error)) return false;
-  const methods = guarded(() => [error.getStatus, error.getResponse]);
-  return methods?.every((method) => typeof method === 'function') ?? false;
-}
-
-/** Nest's `RpcException`, `GrpcException` and `WsException`. */
-export function isMessageException(error: Shape): error is Shape & { getError(): unknown } {
-  return typeof error.getError === 'function';
-}
+const SMTP_DENIALS: unknown[] = [530, 534, 535];
+const NOT_FOUND =
+  /(?<!Host|Server|Broker|Leader|Node|Connection|Module)(NotFound|NoResult|EmptyResult)(Error|Exception)$/;
+const NOT_VALID = /(Validation|Zod|Vali|Struct|Traversal)(Error|Exception)$/;
 
 function readOwn(error: Shape): Reading | undefined {
+  if (isOwnAbort(error)) return CANCELLED;
   if (!isResilienceError(error)) return undefined;
   if (error.code === 'TIMEOUT') return error.started ? UNCERTAIN : TRANSIENT;
   return BY_OWN_CODE.get(error.code) ?? PERMANENT;
@@ -46,31 +39,22 @@ function readOwn(error: Shape): Reading | undefined {
 function readCode(error: Shape): Reading | undefined {
   // axios says this of any failure of fetch, and the cause knows better.
   if (error.code === 'ERR_NETWORK') return error.cause ? undefined : UNCERTAIN;
-  return BY_CODE.get(error.code);
+  if (error.syscall === 'connect' || error.syscall === 'getaddrinfo') return TRANSIENT;
+  // Node tries each address of a name, and reports them together.
+  const tries: unknown[] = error.code && Array.isArray(error.errors) ? error.errors : [];
+  const neverConnected =
+    tries.length > 0 && tries.every((it) => isObject(it) && it.syscall === 'connect');
+  return neverConnected ? TRANSIENT : BY_CODE.get(error.code);
 }
 
-function readName(error: Shape): Reading | undefined {
-  // ioredis also says AbortError of a command whose connection was lost.
-  return error.name === 'AbortError' && 'command' in error ? UNCERTAIN : BY_NAME.get(error.name);
+function readName({ name }: Shape): Reading | undefined {
+  return BY_NAME.get(name);
 }
 
-function readStatus(error: Shape): Reading | undefined {
-  const response = isObject(error.response) ? error.response : {};
-  const metadata = isObject(error.$metadata) ? error.$metadata : {};
-  const status = [
-    error.status,
-    error.statusCode,
-    response.status,
-    response.statusCode,
-    metadata.httpStatusCode,
-  ].find((value): value is number => typeof value === 'number' && value >= 200 && value < 600);
-
-  if (status === undefined) return undefined;
-  // An error with a 2xx: the body was cut or garbled, after the server had acted.
-  if (status < 300) return isHttpException(error) ? PERMANENT : UNCERTAIN;
-  if (status === 502 || status === 504) return UNCERTAIN;
-  if (isTransientStatus(status)) return TRANSIENT;
-  return [401, 403, 407].includes(status) && !isHttpException(error) ? DENIED : PERMANENT;
+function readSmtp({ responseCode: code, command }: Shape): Reading | undefined {
+  if (typeof code !== 'number' || typeof command !== 'string' || code < 400) return undefined;
+  if (SMTP_DENIALS.includes(code)) return BY_CLIENT_CODE.get('EAUTH');
+  return code < 500 ? TRANSIENT : PERMANENT;
 }
 
 function readGrpc({ code, details }: Shape): Reading | undefined {
@@ -79,10 +63,27 @@ function readGrpc({ code, details }: Shape): Reading | undefined {
 }
 
 function readDriver(error: Shape): Reading | undefined {
-  const code = error.code ?? error.errorCode;
-  if (typeof code === 'string') return BY_CLIENT_CODE.get(code) ?? matching(BY_CODE_PATTERN, code);
+  const code = error.code ?? error.errorCode ?? ('kind' in error ? error.originalCode : undefined);
+  // These only say that a query failed. Why it did is inside.
+  if (code === 'P2010' || code === 'P2039')
+    return readCodeText(Reflect.get(Object(error.meta), 'code'));
+  if (typeof code === 'string') return readCodeText(code) ?? readPrismaKind(error);
   if ('details' in error || 'metadata' in error) return readGrpc(error);
-  return code === MONGO_DUPLICATE_KEY && 'keyPattern' in error ? PERMANENT : undefined;
+  const isMongo = 'keyPattern' in error || String(error.name).startsWith('Mongo');
+  if (!isMongo) return readPrismaKind(error);
+  const reading = BY_MONGO_CODE.get(String(code));
+  // The documents before the one that was refused have been written.
+  return reading && Number(error.insertedCount) > 0 ? inDoubt(reading) : reading;
+}
+
+function readCodeText(code: unknown): Reading | undefined {
+  return BY_CLIENT_CODE.get(code) ?? matching(BY_CODE_PATTERN, code);
+}
+
+/** A driver adapter names each failure that it understands. The others are the database's answers. */
+function readPrismaKind({ kind, originalCode }: Shape): Reading | undefined {
+  const isAnswer = originalCode !== undefined && /^[A-Z]/.test(String(kind));
+  return BY_PRISMA_KIND.get(kind) ?? (isAnswer ? PERMANENT : undefined);
 }
 
 function readRetryLabels(error: Shape): Reading | undefined {
@@ -99,7 +100,7 @@ function readMessage(error: Shape): Reading | undefined {
 /** What a ClientProxy delivers: the handler's own message, or Nest's for an unhandled error. */
 function readReply(error: Shape): Reading | undefined {
   if (error.status !== 'error' || !isPlainObject(error)) return undefined;
-  return error.message === 'Internal server error' ? TRANSIENT : PERMANENT;
+  return error.message === 'Internal server error' ? UNCERTAIN : PERMANENT;
 }
 
 /** Like an `HttpException`, it is a handler's deliberate answer unless it says otherwise. */
@@ -130,6 +131,7 @@ const READERS = [
   readCode,
   readName,
   readRetryLabels,
+  readSmtp,
   readStatus,
   readMessageException,
   readDriver,
@@ -142,7 +144,20 @@ const READERS = [
 export function readShape(error: Shape): Reading | undefined {
   for (const read of READERS) {
     const reading = guarded(() => read(error));
-    if (reading) return reading;
+    if (reading) return guarded(() => hadEarlierRequest(error)) ? inDoubt(reading) : reading;
   }
   return undefined;
+}
+
+/** For a library that no table knows: its classes say when a value is wrong or missing. */
+export function readByClass(error: Shape): Reading | undefined {
+  // class-validator throws a list.
+  const first = (Array.isArray(error) ? error[0] : error) as Shape;
+  const names = [first.name, first.constructor.name].map(String);
+  if (names.some((name) => NOT_FOUND.test(name))) return PERMANENT;
+  if (!names.some((name) => NOT_VALID.test(name)) && !Array.isArray(first.issues) && !first.ajv) {
+    return undefined;
+  }
+  // Mongoose and MikroORM check an entity before they write it.
+  return isPlainObject(first.errors) || 'getEntity' in first ? PERMANENT : INVALID;
 }

@@ -1,4 +1,4 @@
-import { causeChain } from '../core/classify.js';
+import { causeChain } from './cause-chain.js';
 import { guarded, isObject } from '../core/types.js';
 
 /** What the other side said about trying again. */
@@ -41,6 +41,23 @@ function header(headers: unknown, name: string): string | undefined {
   return typeof value === 'string' || typeof value === 'number' ? String(value).trim() : undefined;
 }
 
+/** A header of the response that an error carries, or is. */
+export function headerOf(error: Record<PropertyKey, unknown>, name: string): string | undefined {
+  const response = error.$response ?? error.response;
+  return guarded(() =>
+    header((isObject(response) ? response.headers : undefined) ?? error.headers, name),
+  );
+}
+
+/** What the server said outright, if anything. A proxy that adds the header again leaves a list. */
+export function shouldRetry(error: Record<PropertyKey, unknown>): boolean | undefined {
+  const said = ['x-should-retry', 'stripe-should-retry']
+    .flatMap((name) => headerOf(error, name)?.toLowerCase().split(',') ?? [])
+    .map((word) => word.trim());
+  if (said.includes('false')) return false;
+  return said.includes('true') || undefined;
+}
+
 function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
   // Our own errors have this, also once a microservice has sent them.
   const { retryAfterMs } = error;
@@ -50,15 +67,12 @@ function adviceIn(error: Record<PropertyKey, unknown>): ServerAdvice {
   if (pushback !== undefined) {
     return DECIMAL.test(pushback) ? { waitMs: Number(pushback) } : { forbidden: true };
   }
-  const response = error.$response ?? error.response;
-  const headers = (isObject(response) ? response.headers : undefined) ?? error.headers;
-  const milliseconds = header(headers, 'retry-after-ms') ?? '';
+  const milliseconds = headerOf(error, 'retry-after-ms') ?? '';
   return {
-    // A proxy that adds the header again leaves a list.
-    forbidden: /(^|,)\s*false\s*(,|$)/i.test(header(headers, 'x-should-retry') ?? ''),
+    forbidden: shouldRetry(error) === false,
     waitMs: DECIMAL.test(milliseconds)
       ? Number(milliseconds)
-      : parseRetryAfter(header(headers, 'retry-after') ?? ''),
+      : parseRetryAfter(headerOf(error, 'retry-after') ?? ''),
   };
 }
 
