@@ -47,8 +47,10 @@ function readCode(error: Shape): Reading | undefined {
   return neverConnected ? TRANSIENT : BY_CODE.get(error.code);
 }
 
-function readName({ name }: Shape): Reading | undefined {
-  return BY_NAME.get(name);
+function readName({ name, reason }: Shape): Reading | undefined {
+  // Once it has been connected, MongoDB's driver also says this when its own retry finds no server.
+  const wasConnected = isObject(reason) && Number(reason.commonWireVersion) > 0;
+  return wasConnected && name === 'MongoServerSelectionError' ? UNCERTAIN : BY_NAME.get(name);
 }
 
 function readSmtp({ responseCode: code, command }: Shape): Reading | undefined {
@@ -71,7 +73,9 @@ function readDriver(error: Shape): Reading | undefined {
   if ('details' in error || 'metadata' in error) return readGrpc(error);
   const isMongo = 'keyPattern' in error || String(error.name).startsWith('Mongo');
   if (!isMongo) return readPrismaKind(error);
-  const reading = BY_MONGO_CODE.get(String(code));
+  // Any other code is the server's objection to the command, perhaps after some of its writes.
+  const isAnswer = error.name === 'MongoServerError' && typeof code === 'number';
+  const reading = BY_MONGO_CODE.get(String(code)) ?? (isAnswer ? INVALID : undefined);
   // The documents before the one that was refused have been written.
   return reading && Number(error.insertedCount) > 0 ? inDoubt(reading) : reading;
 }

@@ -128,6 +128,7 @@ export const BY_NAME = table(
     `MongoServerSelectionError MongooseServerSelectionError MongoWaitQueueTimeoutError
      SequelizeConnectionAcquireTimeoutError`,
   ],
+  [INVALID, 'BSONError BSONTypeError'],
   // An ORM refused a value before it sent anything.
   [PERMANENT, 'CastError StrictModeError SequelizeValidationError PrismaClientValidationError'],
   // AWS throttles with a 400 or a 403.
@@ -151,7 +152,9 @@ export const BY_PRISMA_KIND = table(
 
 export const BY_MONGO_CODE = table(
   [PERMANENT, '11000 121'],
-  [UNCERTAIN, '50 64'],
+  // The server is failing, stepping down or out of time.
+  [UNCERTAIN, '1 6 7 8 24 46 50 63 64 70 89 91 112 133 134 146 189 202 262 9001 10107'],
+  [UNCERTAIN, '11600 11601 11602 13435 13436 14031 16500'],
   [DENIED, '13 18'],
 );
 
@@ -173,6 +176,7 @@ export const BY_MESSAGE: [RegExp, Reading][] = [
   ],
   [/^(bad port|unknown scheme|URL scheme must be a HTTP\(S\) scheme)$/, MISUSE],
   [/^(unexpected redirect|redirect count exceeded)$/, inDoubt(BUG)],
+  [/^\[(DecimalError|BigNumber Error|big\.js)\] /, INVALID],
   [/^There is no matching (message|event) handler/, PERMANENT],
   [/^(LOADING|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY|OOM) /, TRANSIENT],
   [/^(NOAUTH|WRONGPASS|NOPERM) /, DENIED],

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { types } from 'node:util';
 import type { Invocation } from './call.js';
+import { isOpaque } from '../identity/readable.js';
+import { isAbortSignal } from './caller-signal.js';
 import { comparableArguments } from './comparable.js';
 import { fingerprintOf } from './fingerprint.js';
 import { guarded, isObject } from './types.js';
@@ -10,6 +12,8 @@ export interface CallSignature {
   readonly text: string;
   /** The call takes its subject from somewhere that cannot be seen, such as a closure. */
   readonly isOpaque: boolean;
+  /** It has no arguments at all. */
+  readonly isEmpty: boolean;
 }
 
 const ISO_TIME = /^\d{4}-\d\d-\d\dT\d\d:/;
@@ -28,15 +32,26 @@ function timeOf(value: unknown): number {
   return typeof value === 'number' || types.isDate(value) ? Number(value) : NaN;
 }
 
+/** What stands for a value that JSON would write like every other of its kind. */
+function contentOf(value: unknown): unknown {
+  if (value instanceof FormData) return [...value];
+  return isOpaque(value) && !isAbortSignal(value) ? instanceId(value) : value;
+}
+
 /** A time between `since` and now was read from the clock, and differs in every attempt. */
 export function signatureOf({ site, target, args }: Invocation, since: number): CallSignature {
   const until = Date.now();
-  const withoutClock = (value: unknown): unknown => {
-    const time = timeOf(value);
-    return time >= since && time <= until ? 'now' : value;
-  };
   const data = comparableArguments(args);
-  const text = guarded(() => fingerprintOf([site.label, instanceId(target), data], withoutClock));
-  const isOpaque = !text || data.length === 0 || data.some((it) => typeof it === 'function');
-  return { text: text ?? site.label, isOpaque };
+  let isOpaque = data.length === 0;
+  const text = guarded(() =>
+    fingerprintOf([site.label, instanceId(target), data], (value) => {
+      if (typeof value === 'function' && data.includes(value)) {
+        isOpaque = true;
+        return String(value);
+      }
+      const time = timeOf(value);
+      return time >= since && time <= until ? 'now' : contentOf(value);
+    }),
+  );
+  return { text: text ?? site.label, isOpaque: isOpaque || !text, isEmpty: data.length === 0 };
 }

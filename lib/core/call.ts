@@ -127,6 +127,7 @@ export class Invocation {
   /** Rejects with one of our errors, whose `Retry-After` goes out if it becomes the response. */
   turnAway(error: ResilienceError): Promise<never> {
     const { retryAfterMs } = error;
+    this.inbound?.writer?.dropLateWrites(this);
     if (retryAfterMs !== undefined) this.inbound?.noteRetryAfter(error.getStatus(), retryAfterMs);
     // Node's bookkeeping for a promise that rejects before it has a handler takes a microsecond.
     return new Promise((_, reject) => {

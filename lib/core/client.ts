@@ -1,7 +1,7 @@
 import type { Invocation } from './call.js';
 import { now } from './clock.js';
 import { causeChain } from '../classify/cause-chain.js';
-import { SharedWorkCancelledError } from './errors.js';
+import { cancelled, SharedWorkCancelledError, withoutStack } from './errors.js';
 import type { Host } from './host.js';
 import { processWide } from './process-wide.js';
 import { type Cancellation, Scope } from './scope.js';
@@ -25,6 +25,8 @@ interface Bound {
 const LAPSES_AFTER_MS = 10_000;
 
 const clientsByReason = processWide('clients', () => new WeakMap<object, Client>());
+
+const lostRaces = processWide('lost-races', () => new WeakSet<object>());
 
 /** The caller of a request that may be cut short. It ends the handler's call, and more if asked. */
 export class Client {
@@ -104,10 +106,23 @@ function cut({ scope, cancelOn }: Bound, cause: Cause, cancellation: Cancellatio
 /** The error, or a retriable one in its place if it is another client's cancellation. */
 export function asSeenBy(client: Client | undefined, error: unknown): unknown {
   for (const link of causeChain(error)) {
+    if (lostRaces.has(link)) return new SharedWorkCancelledError();
     const culprit = clientsByReason.get(link);
     if (culprit && culprit !== client) return culprit.errorForOthers();
   }
   return error;
+}
+
+/** A loser's own result is ignored, so whoever answers with this has only shared its work. */
+export function lostRaceReason(): object {
+  const reason = cancelled(
+    Object.assign(
+      withoutStack(() => new SharedWorkCancelledError()),
+      { name: 'AbortError', message: 'Another attempt answered first' },
+    ),
+  );
+  lostRaces.add(reason);
+  return reason;
 }
 
 export function isClientsReason(reason: unknown): boolean {

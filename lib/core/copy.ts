@@ -1,4 +1,5 @@
 import { types } from 'node:util';
+import { isDatabaseHandle } from './comparable.js';
 import { hasHiddenFields } from './hidden-state.js';
 import { guarded, isObject } from './types.js';
 
@@ -13,13 +14,20 @@ const FIELD_BYTES = 16;
 
 /** A stream, a file, a fetch response or an Observable, which no copy could stand for. */
 function isLive(value: Record<PropertyKey, unknown>): boolean {
+  const has = (method: string): boolean => typeof value[method] === 'function';
   return (
     Symbol.asyncIterator in value ||
     'bodyUsed' in value ||
-    ['getStream', 'subscribe', 'then', 'emit', 'next'].some(
-      (name) => typeof value[name] === 'function',
-    )
+    has('getStream') ||
+    has('then') ||
+    (has('subscribe') && has('pipe')) ||
+    (has('next') && Symbol.iterator in value)
   );
+}
+
+/** A connection, a schema or a finished request that an entity or a response points to. */
+function isEquipment(value: Record<PropertyKey, unknown>): boolean {
+  return typeof value.emit === 'function' || isDatabaseHandle(value);
 }
 
 /** A whole copy of what has no fields to follow. */
@@ -50,7 +58,7 @@ function emptyLike(value: object): object {
 }
 
 /**
- * A deep copy with the same classes, which shares only functions with the original. Throws, with
+ * A deep copy with the same classes, which shares only functions and connections with the original. Throws, with
  * the reason, if it would not be whole or would take more than `maxBytes`.
  */
 export function copyOf(root: unknown, maxBytes = Infinity): Copy {
@@ -62,7 +70,9 @@ export function copyOf(root: unknown, maxBytes = Infinity): Copy {
     const leaf = leafCopy(value);
     bytes += OBJECT_BYTES + (leaf?.bytes ?? 0);
     if (leaf) return leaf.copy;
-    if (isLive(value) || hasHiddenFields(value)) {
+    const isShared = isEquipment(value);
+    if (isShared && value !== root && !isLive(value)) return value;
+    if (isShared || isLive(value) || hasHiddenFields(value)) {
       throw new Error(
         `it holds a ${String(guarded(() => value.constructor.name))} that cannot be copied`,
       );

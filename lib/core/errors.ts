@@ -66,7 +66,7 @@ export class ResilienceTimeoutError extends ResilienceError {
   }
 }
 
-/** The call shared its work with another request, whose client cancelled it. */
+/** The call shared its work with another, whose client or hedge cancelled it. */
 export class SharedWorkCancelledError extends ResilienceError {
   declare readonly code: 'SHARED_WORK_CANCELLED';
 
@@ -75,7 +75,7 @@ export class SharedWorkCancelledError extends ResilienceError {
       code: 'SHARED_WORK_CANCELLED',
       status: HttpStatus.SERVICE_UNAVAILABLE,
       policy: 'request',
-      message: 'The work was shared with a request whose client cancelled it',
+      message: 'The work was shared with another call, which cancelled it',
       publicMessage: 'The request was interrupted; try again',
     });
   }

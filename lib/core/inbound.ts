@@ -35,8 +35,12 @@ export interface Outbound {
 export interface ResponseWriter {
   /** Whether a part of it has left, so that nothing else can take its place. */
   readonly begun: boolean;
-  /** Drops what is written after its end, and what an attempt of `handler` writes once it is cut. */
-  dropLateWrites(handler: Invocation): void;
+  /** Whether a stream is about to write to it. */
+  readonly isPiped: boolean;
+  /** Drops what is written after its end, and what an attempt of its handler writes once it is cut. */
+  dropLateWrites(invocation: Invocation): void;
+  /** The function that it returns takes back the status, and what was said of a body, since now. */
+  mark(): () => void;
   /** Breaks the connection if only a part has left, so that the client cannot take it for all. */
   abortIfPartial(): void;
   /** Sends a value as Nest would, unless the response has begun. */
@@ -47,6 +51,10 @@ export interface ResponseWriter {
 export interface Inbound {
   /** What the user's `scope(request)` receives. */
   readonly request: unknown;
+  /** Where else guards may leave what they have found out, as in GraphQL. */
+  readonly sharedContext?: unknown;
+  /** The parent of a GraphQL field, if it has no id that `payload` could give. */
+  readonly anonymousParent?: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
   /** The application that serves it, where the transport knows. */

@@ -1,4 +1,5 @@
 import { Readable } from 'node:stream';
+import { isDatabaseHandle } from './comparable.js';
 import { guarded, isObject, isPlainObject } from './types.js';
 
 type Shape = Record<PropertyKey, unknown>;
@@ -41,6 +42,16 @@ function useOf(value: Shape): 'used' | 'unused' | undefined {
   return isIterator || isStream ? 'used' : undefined;
 }
 
+function fieldsOf(value: Shape): unknown[] {
+  const { body, raw } = value;
+  const isRequest = 'body' in value && 'raw' in value;
+  if (Array.isArray(value) || isPlainObject(value)) return Object.values(value);
+  // The streams inside a connection, such as a WebSocket, are its own business.
+  if (hasMethod(value, 'emit') || isDatabaseHandle(value)) return [];
+  // Fastify's request. If a parser has made a body, it is the one that read the stream.
+  return isRequest ? [body ?? raw] : Object.values(value);
+}
+
 /**
  * The index of the first argument that holds a stream or iterator which an attempt has used, so
  * that another would see only what is left of it; -1 if there is none. `orMayUse` is for when an
@@ -53,13 +64,8 @@ export function indexOfUsedStream(args: readonly unknown[], orMayUse: boolean): 
       if (!isObject(value) || ArrayBuffer.isView(value)) continue;
       const use = guarded(() => useOf(value));
       if (use === 'used' || (use && orMayUse)) return true;
-      const isData = Array.isArray(value) || isPlainObject(value);
-      if (use || depth === MAX_DEPTH || (depth > 0 && !isData)) continue;
-      // The streams inside a connection, such as a WebSocket, are its own business.
-      if (!isData && guarded(() => hasMethod(value, 'emit'))) continue;
-      // A request's fields lead to its raw stream, which its parser has read.
-      if (!isData && 'body' in value && 'raw' in value) continue;
-      for (const field of guarded(() => Object.values(value)) ?? []) {
+      if (use || depth === MAX_DEPTH) continue;
+      for (const field of guarded(() => fieldsOf(value)) ?? []) {
         if (isObject(field) && found.length < MAX_OBJECTS)
           found.push({ value: field, depth: depth + 1 });
       }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { type CallSignature, signatureOf } from './call-signature.js';
 import type { Invocation } from './call.js';
+import { now } from './clock.js';
 import { digest } from './digest.js';
 import type { Doubt } from './doubt.js';
 import { ResilienceConfigError } from './errors.js';
@@ -8,6 +9,9 @@ import type { Scope } from './scope.js';
 
 /** How many of its nested calls' keys one call remembers. Past that, a later attempt gets none. */
 const MAX_KEYS = 100_000;
+
+/** How long a branch of a failed attempt, as beside a failure in `Promise.all`, still belongs to it. */
+const STRAGGLER_MS = 60_000;
 
 const NONE: readonly Doubt[] = [];
 
@@ -31,7 +35,7 @@ class BySignature<T> {
 interface StepKeys {
   readonly keys: BySignature<string>;
   /** Of the latest call that took one. */
-  readonly isOpaque: boolean;
+  readonly isEmpty: boolean;
   readonly holders: WeakMap<Scope, BySignature<Operation>>;
 }
 
@@ -55,6 +59,7 @@ export class Operation {
   state: 'running' | 'succeeded' | 'failed' = 'running';
   /** Whether an earlier run under the same `@Idempotent` key may have taken effect. */
   recovered = false;
+  hasFailedAttempt = false;
   /** The outermost operation that may repeat this one. */
   root: Operation = this;
   /** Those of the `@Idempotent` calls that enclose it. */
@@ -66,6 +71,9 @@ export class Operation {
   private signature: CallSignature | undefined;
   private ownKeys: Map<string, string> | undefined;
   private nestedKeys: Map<string, StepKeys> | undefined;
+  /** Set once a key was refused, so that no rerun takes the key of the call that did get it. */
+  refusal: Error | undefined;
+  private endedAt = Infinity;
   private randomId: string | undefined;
   private remembered = 0;
   private overflowedIn: Scope | undefined;
@@ -87,6 +95,10 @@ export class Operation {
     return nested;
   }
 
+  get hasStragglers(): boolean {
+    return now() - this.endedAt < STRAGGLER_MS;
+  }
+
   keyFor(step: string): string {
     const { origin } = this;
     const ownKeys = (this.ownKeys ??= new Map<string, string>());
@@ -97,6 +109,7 @@ export class Operation {
 
   finish(succeeded: boolean): void {
     this.state = succeeded ? 'succeeded' : 'failed';
+    if (this.hasFailedAttempt) this.endedAt = now();
     const { root, origin } = this;
     if (!origin || root.state === 'running') return;
     // A method that calls itself for ever, without waiting, must not build an endless chain.
@@ -113,8 +126,7 @@ export class Operation {
     const { origin, invocation, durableId } = this;
     if (origin && invocation) {
       const own = (this.signature ??= signatureOf(invocation, this.root.beganAt));
-      const text = path ? digest(own.text + path.text) : own.text;
-      const signature = { text, isOpaque: own.isOpaque || path?.isOpaque === true };
+      const signature = path ? { ...path, text: digest(own.text + path.text) } : own;
       return origin.operation.lend(step, signature, this, origin.attempt, asker);
     }
     if (!durableId) return derive(path ? randomUUID() : (this.randomId ??= randomUUID()), step);
@@ -122,10 +134,11 @@ export class Operation {
     // A nested call without arguments has no subject of its own, and may share the method's key.
     const nested = this.nestedKeys?.get(step);
     const isTaken = path
-      ? nested !== undefined || (!path.isOpaque && this.ownKeys?.has(step))
-      : nested?.isOpaque === false;
+      ? nested !== undefined || (!path.isEmpty && this.ownKeys?.has(step))
+      : nested?.isEmpty === false;
     if (!isTaken) return derive(durableId, step);
-    throw asker.refusal(step, 'another call under the same @Idempotent key already has it');
+    const reason = 'another call under the same @Idempotent key already has it';
+    throw (this.refusal = asker.refuse(step, reason));
   }
 
   private lend(
@@ -141,7 +154,7 @@ export class Operation {
       holders: new WeakMap<Scope, BySignature<Operation>>(),
     };
     const held = holders.get(attempt) ?? new BySignature<Operation>();
-    const { text, isOpaque } = signature;
+    const { text, isOpaque, isEmpty } = signature;
     // An equal call after one that failed is a retry by hand.
     const failed = held.of(text).findIndex((it) => it.state === 'failed' && it !== nested);
     const index = failed < 0 ? held.of(text).length : failed;
@@ -149,14 +162,14 @@ export class Operation {
     const isFallback = attempt.call?.isFallback === true;
     const isFull = this.remembered >= MAX_KEYS;
 
-    if (earlier && isOpaque && (failed >= 0 || keys.of(text).length > 1)) {
-      throw asker.refusal(step, 'it has no arguments that tell it from an earlier call');
+    if (isOpaque && held.of(text).length > 0) {
+      throw asker.refuse(step, 'it has no arguments that tell it from an earlier call');
     }
-    if (!earlier && !isFallback && held.count < keys.count) {
-      throw asker.refusal(step, 'an earlier attempt took that step with other arguments');
+    if (!earlier && !isFallback && held.count < keys.count && this.state === 'running') {
+      throw asker.refuse(step, 'an earlier attempt took that step with other arguments');
     }
     if (!earlier && isFull && (this.overflowedIn ??= attempt) !== attempt) {
-      throw asker.refusal(step, `an earlier attempt took more than ${MAX_KEYS} keys`);
+      throw asker.refuse(step, `an earlier attempt took more than ${MAX_KEYS} keys`);
     }
 
     const key = earlier ?? this.newKey(step, signature, asker);
@@ -164,11 +177,11 @@ export class Operation {
     if (!earlier) this.remembered++;
     keys.set(text, index, key);
     held.set(text, index, nested);
-    nestedKeys.set(step, { keys, holders: holders.set(attempt, held), isOpaque });
+    nestedKeys.set(step, { keys, holders: holders.set(attempt, held), isEmpty });
     return key;
   }
 
-  private refusal(step: string, reason: string): Error {
+  private refuse(step: string, reason: string): Error {
     return new ResilienceConfigError(
       `idempotencyKey(${JSON.stringify(step)}) in ${this.invocation?.site.label ?? 'an @Idempotent method'}`,
       `${reason}, so an effect could be lost or doubled. Name each effect in the method that ` +
@@ -181,7 +194,10 @@ export class Operation {
 /** The attempt that this async context belongs to, for as long as its call may be repeated. */
 export function attemptAround(start: Scope | undefined): Scope | undefined {
   for (let scope = start; scope && !scope.inbound; scope = scope.parent) {
-    if (scope.call || scope.operation?.state === 'running') return scope;
+    const { call, operation, hasFailed } = scope;
+    if (call || operation?.state === 'running' || (hasFailed && operation?.hasStragglers)) {
+      return scope;
+    }
   }
   return undefined;
 }

@@ -132,6 +132,9 @@ class Run {
       stats.attempts++;
       stats.latency.record(time - this.startedAt, time);
     }
+    if (settle === this.reject && this.scope?.operation) {
+      this.scope.hasFailed = this.scope.operation.hasFailedAttempt = true;
+    }
     if (this.watchers?.length) {
       const wasCut = this.call.cancellation !== undefined;
       const failure = settle === this.reject ? { error: outcome, wasCut } : undefined;
@@ -144,7 +147,7 @@ class Run {
   /** Lets the caller go, and tells the policies outside that the method is still running. */
   onCancel(cancellation: Cancellation): void {
     const { invocation } = this.call;
-    invocation.route?.writer?.dropLateWrites(invocation);
+    invocation.inbound?.writer?.dropLateWrites(invocation);
     invocation.abandonedRuns++;
     const running = new Promise((resolve) => (this.stopLingering = resolve));
     for (let link: Call | undefined = this.call; link; link = link.outer) {

@@ -24,10 +24,12 @@ export class Scope {
   isStarting = false;
   /** Set there too, and kept afterwards, if the method may be run again. */
   operation: Operation | undefined;
+  /** Whether that method failed or was cut, so that branches of it may still be running. */
+  hasFailed = false;
   /** Set on the scope of a request or message. */
   inbound: Inbound | undefined;
-  /** Set on the root of a `@Detached()` call, until that has settled: its caller's context. */
-  detachedFrom: Scope | undefined;
+  /** Set on the root of a `@Detached()` call: its caller's context, which it must not keep alive. */
+  detachedFrom: WeakRef<Scope> | undefined;
   /** Set by `withTenant` and `detach`, and by the end of a request. */
   tenantSource: TenantSource | undefined;
   private controller: AbortController | undefined;

@@ -17,6 +17,8 @@ export interface Alternative extends FallbackSettings {
   readonly arity?: number;
   /** On a route with `@Res()`, where nothing else would send what it returns. */
   readonly sends?: boolean;
+  /** On a route that can reach its response, and may have described a body that never came. */
+  readonly touchesResponse?: boolean;
 }
 
 /** Tries its alternatives in order, each as a `catch` around the ones before it. */
@@ -36,7 +38,10 @@ export class Alternatives extends SteppingPolicy {
           source instanceof StaleCache ? source.begin(call.invocation) : undefined,
         )
       : undefined;
-    return new SafetyNet(call, alternatives, reads);
+    const undo = alternatives[0]?.touchesResponse
+      ? call.invocation.route?.writer?.mark()
+      : undefined;
+    return new SafetyNet(call, alternatives, reads, undo);
   }
 }
 
@@ -46,6 +51,7 @@ class SafetyNet implements Passage {
     private readonly alternatives: readonly Alternative[],
     /** For each alternative that keeps results. */
     private readonly reads: (StaleRead | undefined)[] | undefined,
+    private readonly resetResponse: (() => void) | undefined,
   ) {
     if (!reads) return;
     call.invocation.recorder = {
@@ -96,6 +102,7 @@ class SafetyNet implements Passage {
       const work = applies && workOf(alternative, read, error);
       if (!work) continue;
 
+      this.resetResponse?.();
       const fallback = new Call(call.invocation, call.scope, work);
       fallback.isFallback = true;
       try {

@@ -1,5 +1,6 @@
 import type { Call } from '../core/call.js';
-import { abortError, ResilienceConfigError } from '../core/errors.js';
+import { lostRaceReason } from '../core/client.js';
+import { ResilienceConfigError } from '../core/errors.js';
 import type { LearntDuration } from '../core/learnt-duration.js';
 import { named } from '../core/partitions.js';
 import type { Next } from '../core/policy.js';
@@ -120,7 +121,7 @@ export class HedgedRace {
     winner.end();
     for (const loser of this.running) {
       if (this.call.invocation.interruption) loser.end();
-      else loser.cancel({ reason: abortError('Another attempt answered first') });
+      else loser.cancel({ reason: lostRaceReason() });
     }
   }
 }

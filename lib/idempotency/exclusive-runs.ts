@@ -41,6 +41,8 @@ export class ExclusiveRuns {
   last: Result | undefined;
   /** Whether some run ended without anyone knowing what it had done. */
   uncertain = false;
+  /** Whether a run was refused a downstream key. A rerun could give it to the wrong effect. */
+  isBarred = false;
   private endedLate = false;
   private scope: Scope | undefined;
 
@@ -92,6 +94,7 @@ export class ExclusiveRuns {
       const mayHaveActed = this.doubt.exists || call.invocation.unsafeWrites > 0;
       if (!transactions && (wasCutOff || mayHaveActed || this.keeper.isUnknown(error)))
         this.uncertain = true;
+      this.isBarred ||= !transactions && call.invocation.operation?.refusal !== undefined;
       throw error;
     } finally {
       this.endedLate = call.cancellation !== undefined;

@@ -22,6 +22,7 @@ import { KeyBid } from './key-bid.js';
 import { type Provenance, provenanceOf } from './provenance.js';
 import type { Replayable, Result } from './record.js';
 import { RecordKeeper } from './record-keeper.js';
+import { watchForResentWrites } from './resent-writes.js';
 import { RouteSettlement, Settlement } from './settlement.js';
 import { StoreClient } from './store-client.js';
 import { Transactions } from './transactions.js';
@@ -49,6 +50,7 @@ export class IdempotencyPolicy implements Policy {
     this.client = new StoreClient(settings, host, (error) => {
       host.emit({ type: 'idempotency-store-failed', policy: settings.name, method, error });
     });
+    watchForResentWrites();
     this.bidder = new Bidder(settings, this.client);
     this.keeper = new RecordKeeper(settings, host, method);
   }

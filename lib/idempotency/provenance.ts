@@ -1,8 +1,10 @@
 import { readFileSync } from 'node:fs';
+import { types } from 'node:util';
 import type { Invocation } from '../core/call.js';
+import { digest } from '../core/digest.js';
 import { fingerprintOf } from '../core/fingerprint.js';
 import { requestOf } from '../core/tenant.js';
-import { guarded, isObject } from '../core/types.js';
+import { guarded, isObject, isPlainObject } from '../core/types.js';
 import { tenantSignsOf } from '../identity/caller.js';
 import { ClaimReader } from '../identity/claims.js';
 import type { IdempotentSettings } from './idempotency.options.js';
@@ -21,7 +23,7 @@ export interface Provenance {
 
 export const OTHER_REQUEST = 'the request or its caller differs';
 
-const SHAPE_DIGITS = 8;
+const MAX_SIGNS = 16;
 
 let packageName: string | undefined;
 
@@ -35,12 +37,32 @@ function serviceName(): string | undefined {
   return packageName || undefined;
 }
 
-/** The hash of the signs' names, and then that of their values. */
+function* leavesOf(value: unknown, path: string): Generator<[path: string, leaf: unknown]> {
+  if (!isPlainObject(value) && !types.isMap(value)) yield [path, value];
+  else {
+    for (const [name, field] of types.isMap(value) ? value : Object.entries(value)) {
+      yield* leavesOf(field, `${path}.${String(name)}`);
+    }
+  }
+}
+
+/** For each sign, the hash of where it was found and that of its value. */
 function hashOf(read: () => unknown): string | undefined {
   const signs = guarded(read);
   if (signs === undefined) return undefined;
-  const shape = fingerprintOf(signs, (value) => (isObject(value) ? value : 0));
-  return shape.slice(0, SHAPE_DIGITS) + fingerprintOf(signs).slice(0, 16);
+  return [...leavesOf(signs, '')]
+    .slice(0, MAX_SIGNS)
+    .map(([path, leaf]) => `${digest(path).slice(0, 8)}:${fingerprintOf(leaf).slice(0, 12)}`)
+    .join();
+}
+
+/** Only signs in one place are compared: a header here and a claim there may name one tenant. */
+function nameOtherTenants(stored = '', own = ''): boolean {
+  const values = new Map(stored.split(',').map((sign) => sign.split(':') as [string, string]));
+  return own.split(',').some((sign) => {
+    const [place = '', value] = sign.split(':');
+    return (values.get(place) ?? value) !== value;
+  });
 }
 
 export function provenanceOf(
@@ -79,11 +101,10 @@ export function conflictBetween(
   const differs = (field: keyof Provenance): boolean =>
     Boolean(stored?.[field] && own[field] && stored[field] !== own[field]);
   if (differs('fingerprint')) return OTHER_REQUEST;
-  // A header in one request and a claim in another may well name one tenant.
-  const namesOther = (field: 'request' | 'instance'): boolean =>
-    differs(field) &&
-    stored?.[field]?.slice(0, SHAPE_DIGITS) === own[field]?.slice(0, SHAPE_DIGITS);
-  if (namesOther('request') || namesOther('instance')) {
+  if (
+    nameOtherTenants(stored?.request, own.request) ||
+    nameOtherTenants(stored?.instance, own.instance)
+  ) {
     return 'another tenant has used it. To keep their keys apart, set forRoot({ tenant })';
   }
   return differs('service')

@@ -7,7 +7,7 @@ import { fingerprintOf } from '../core/fingerprint.js';
 import { isObject, isPlainObject } from '../core/types.js';
 import { callerOf } from '../identity/caller.js';
 import { credentialsOf, wholeCredentialsOf } from '../identity/credentials.js';
-import { namesDeliveryCounter } from '../identity/names.js';
+import { namesDeliveryCounter, namesParty } from '../identity/names.js';
 import { isOpaque, UnreadableIdentity } from '../identity/readable.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 
@@ -88,12 +88,17 @@ function strictFingerprint(
         (settings.key ? ', or `fingerprint: false` if its `key` alone counts.' : '.'),
     );
   }
-  const detail = saysWho || isKeyAlone ? 'tenant' : 'who';
+  const detail = (saysWho && isIdentified) || isKeyAlone ? 'tenant' : 'who';
   const inputs = isKeyAlone ? undefined : settings.inputs;
   // A sender that does not choose its key signs each delivery anew, in headers that we do not know.
   const own =
     inputs && settings.key
-      ? { ...inputs, wholeRequest: false, headers: [], addresses: [] }
+      ? {
+          ...inputs,
+          wholeRequest: false,
+          headers: inputs.headers.filter(namesParty),
+          addresses: [],
+        }
       : inputs;
   const caller = callerOf(route, invocation, { detail, isIdentified, inputs: own });
   const request =

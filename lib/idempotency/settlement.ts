@@ -9,6 +9,8 @@ import type { HeldClaim } from './held-claim.js';
 import type { Recordable, Result } from './record.js';
 import type { RecordKeeper } from './record-keeper.js';
 
+const unreadable = (reason: string): Recordable => ({ kind: 'unreadable', reason });
+
 /** What becomes of a claim once its runs are over: a record, a free key or an unknown outcome. */
 export class Settlement {
   constructor(
@@ -35,11 +37,12 @@ export class Settlement {
 
   protected async settle(): Promise<void> {
     const { held, keeper } = this;
-    const { last, uncertain, transactions } = this.runs;
+    const { last, uncertain, transactions, isBarred } = this.runs;
     if (transactions?.committed) held.end();
     // A commit may be in doubt, and its record must not be written over.
     else if (transactions && held.lost) await held.free(false);
     else if (last && this.isKept(last)) await held.save(keeper.write(this.recordable(last)));
+    else if (isBarred) await held.save(keeper.write(unreadable('it was refused a downstream key')));
     else await held.free(uncertain);
   }
 
@@ -51,8 +54,6 @@ export class Settlement {
     return result;
   }
 }
-
-const unreadable = (reason: string): Recordable => ({ kind: 'unreadable', reason });
 
 /** On a route the record is the response, if the method's outcome is what made that response. */
 export class RouteSettlement extends Settlement {

@@ -45,6 +45,7 @@ function requestKey(invocation: Invocation, rules: AudienceRules, hasKey: boolea
   // A body that cannot be compared is left to the user's key.
   const asked = (): unknown => [
     route.target,
+    route.anonymousParent,
     hasKey ? guarded(() => route.payload()) : route.payload(),
   ];
   if (rules.isPublic) return [hostsOf(route), hasKey ? undefined : asked()];

@@ -6,7 +6,7 @@ import { isObject } from '../core/types.js';
 import { ClaimReader, type Detail } from './claims.js';
 import { cookiesOf, tokenClaimsOf, userOf } from './credentials.js';
 import { providerOf } from './instance.js';
-import { namesCredential, namesDelivery, namesPlumbing, namesTenant } from './names.js';
+import { namesCredential, namesDelivery, namesParty, namesPlumbing, namesTenant } from './names.js';
 
 /** What a handler takes besides its URL and body. The numbers are places among its arguments. */
 export interface HandlerInputs {
@@ -40,6 +40,10 @@ export function hostsOf(inbound: Inbound): string[] {
     .filter((host) => host !== '' && host !== 'localhost' && !isIP(host));
 }
 
+function namesSubject(name: string): boolean {
+  return (namesTenant(name) || namesParty(name)) && !/user/i.test(name);
+}
+
 function headersOf(
   inbound: Inbound,
   { isIdentified, inputs }: CallerRules,
@@ -51,7 +55,8 @@ function headersOf(
     if (!inputs || namesDelivery(name)) return false;
     // An API key is not refreshed as a token is. Without an id it is among the credentials.
     if (name === 'x-api-key') return isIdentified;
-    if (namesCredential(name)) return !isIdentified;
+    // One user may hold a token for each shop.
+    if (namesCredential(name) && !(isIdentified && namesSubject(name))) return !isIdentified;
     return inputs.headers.includes(name) || (readsAll && !namesPlumbing(name));
   };
   const names = inbound.headerNames().filter(counts);
@@ -65,6 +70,28 @@ function notesOf(request: unknown, reader: ClaimReader, detail: Detail): unknown
   const tenants = Object.fromEntries(named.map((name) => [name, request[name]]));
   const found = [reader.read(tenants, 'tenant'), reader.read(request.auth, detail)];
   return found.some((it) => it !== undefined) ? found : undefined;
+}
+
+/** What else a handler that takes its request can find there: its session, account or shop. */
+function stateOf(
+  { request, sharedContext }: Inbound,
+  { detail, isIdentified }: CallerRules,
+): unknown {
+  const reader = new ClaimReader(isIdentified);
+  const fieldsOf = (holder: unknown, counts: (name: string) => boolean): unknown => {
+    const names = isObject(holder) ? Object.keys(holder).filter(counts) : [];
+    const fields = names.map((name) => [name, Reflect.get(holder as object, name)] as const);
+    return reader.read(Object.fromEntries(fields), 'who');
+  };
+  const { session } = Object(request) as { session?: unknown };
+  const isParty = (name: string): boolean => name !== 'user' && namesParty(name);
+  return present({
+    request: fieldsOf(request, isParty),
+    context: fieldsOf(sharedContext, (name) => namesTenant(name) || namesParty(name)),
+    session: reader.read(session, 'tenant'),
+    // The call that is repeated may have changed the rest of its session.
+    sessionParties: detail === 'all' ? fieldsOf(session, namesParty) : undefined,
+  });
 }
 
 /** The trace and request ids of this delivery, in whatever parameter they may arrive. */
@@ -140,10 +167,12 @@ export function callerOf(
     user: otherClaims(userOf(inbound), reader, rules),
     token: reader.read(tokenClaimsOf(inbound), 'tenant'),
     notes: notesOf(inbound.request, reader, detail),
+    state: readsAll ? stateOf(inbound, rules) : undefined,
     headers: headersOf(inbound, rules, readsAll),
     cookies: cookiesOf(inbound, (name) =>
       namesCredential(name) ? false : namesTenant(name) || (readsCookies && !namesDelivery(name)),
     ),
+    parent: inputs && reader.read(inbound.anonymousParent, 'who'),
     parameters: parametersOf(inbound, invocation, rules),
   });
 }
@@ -151,7 +180,11 @@ export function callerOf(
 /** What in a request looks like its tenant, for an application that has not said how to tell. */
 export function tenantSignsOf(inbound: Inbound): object | undefined {
   const reader = new ClaimReader(true);
+  const hosts = hostsOf(inbound);
   return present({
+    hosts: hosts.length > 0 ? hosts : undefined,
+    token: reader.read(tokenClaimsOf(inbound), 'tenant'),
+    session: reader.read(Reflect.get(Object(inbound.request), 'session'), 'tenant'),
     user: reader.read(userOf(inbound), 'tenant'),
     notes: notesOf(inbound.request, reader, 'tenant'),
     headers: headersOf(inbound, { detail: 'tenant', isIdentified: true, inputs: undefined }, false),

@@ -19,6 +19,12 @@ function isConnection(value: Record<PropertyKey, unknown>): boolean {
   return typeof value.emit === 'function' || isDatabaseHandle(value);
 }
 
+/** Mongoose and Sequelize keep an entity's columns one level down. */
+function hiddenTenants(entity: Record<PropertyKey, unknown>): [string, unknown][] {
+  const columns = Object(entity._doc ?? entity.dataValues ?? entity) as object;
+  return Object.entries(columns).filter(([name]) => namesTenant(name));
+}
+
 /** Reads what tells one caller from another out of objects that were not made for that. */
 export class ClaimReader {
   private readonly seen = new Set<object>();
@@ -81,6 +87,8 @@ export class ClaimReader {
       return counted.length > 0 ? new Set(counted) : undefined;
     }
     const fields = types.isMap(value) ? [...value] : Object.entries(value);
+    // An entity's `toJSON` often leaves its tenant out.
+    if (value !== given) fields.unshift(...hiddenTenants(given));
     const claims = fields
       .map(
         ([key, field]) => [String(key), this.read(field, detail, String(key), depth + 1)] as const,

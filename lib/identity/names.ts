@@ -11,9 +11,19 @@ function hasAny(phrases: string): (name: string) => boolean {
   return (name) => pattern.test(wordsOf(name));
 }
 
-/** All the users of a tenant have it in common. */
-export const namesTenant = hasAny(`
+const mentionsTenant = hasAny(`
   tenant\\w*, tid, org, orgid, organi[sz]ation\\w*, workspace\\w*, company\\w*, realm, merchant\\w*`);
+const namesStanding = hasAny('roles?, permissions?, scopes?, admin, access');
+
+/** All the users of a tenant have it in common, as they do not their `org_role`. */
+export function namesTenant(name: string): boolean {
+  return mentionsTenant(name) && !namesStanding(name);
+}
+
+/** It says for whom a request is made. */
+export const namesParty = hasAny(`
+  account, customer, team, shop, store, project, user(?! agent), user(name|id), email, identity,
+  principal, subject, cert, groups?, roles?`);
 
 /** It tells one caller from another, whatever its type. */
 export const namesId = hasAny(
@@ -26,19 +36,24 @@ export const namesCredential = hasAny(`
 
 /** It differs between two deliveries of one request. */
 export const namesDelivery = hasAny(`
-  trace\\w*, span\\w*, b3, baggage, correlation\\w*, request ?id, req ?id, invocation id, request start,
-  idempotency, nonce, csrf, xsrf, signature, hmac, timestamp, delivery, redelivery, attempts?, retry,
-  retries, timeout, datadog, newrelic, sentry`);
+  trace\\w*, span(id)?, b3, baggage, correlation\\w*, request ?id, req ?id, invocation id, request start,
+  idempotency, nonce, csrf, xsrf, signature, hmac, timestamp, delivery(?= $| id| count| number| time),
+  redelivery, attempts?, retry, retries, timeout, datadog, newrelic, sentry, dynatrace, instana, sw8,
+  queue start, timer, connect time, route time`);
 
 /** A claim that a new token has anew, or a time that is kept with a user. */
 export const namesRenewal = hasAny(`
-  iat, exp, nbf, jti, uti, aio, rh, (at|c) hash, auth time, expires\\w*, expiry, last \\w+, \\w+ at`);
+  iat, exp, nbf, jti, uti, aio, rh, fva, (at|c) hash, auth time, expires\\w*, expiry, last \\w+, \\w+ at`);
 
-/** A header that a proxy or a client library adds by itself. */
-export const namesPlumbing = hasAny(`
+const mentionsPlumbing = hasAny(`
   host, authority, method, path, scheme, connection, keep alive, content, transfer, encoding, te, expect,
   user agent, date, via, forwarded, real ip, client ip, cache, pragma, priority, if, origin, referer, sec,
   dnt, upgrade, cf, cdn, cloudfront, amz, amzn, envoy, vercel, fly, azure, arr, varnish, stainless`);
+
+/** A header that a proxy or a client library adds by itself, other than the user that it signed in. */
+export function namesPlumbing(name: string): boolean {
+  return mentionsPlumbing(name) && (!namesParty(name) || /^sec-|^if-/.test(name));
+}
 
 const BALANCER_COOKIE =
   /^(AWS[AE]LB|GCI?LB|ARRAffinity|ApplicationGatewayAffinity|BIGipServer|NSC_|INGRESSCOOKIE$|SERVERID$|ROUTE(ID)?$|__cf|_cf|cf_|_ga|_gid$|_gcl|_fbp$|_dd_s$|_hj|ajs_|ak_bmsc$|bm_s)/i;

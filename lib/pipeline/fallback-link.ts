@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { Call } from '../core/call.js';
 import { copyOf } from '../core/copy.js';
@@ -11,6 +12,7 @@ import { bindToRequest } from '../transports/http/route-binding.js';
 import type { Declared, FallbackSource } from './declaration.js';
 import type { Method, Surroundings } from './method.js';
 import type { Link } from './pipeline.js';
+import { routeParameters } from './route-parameters.js';
 
 /** No caller can change what the next one gets. A frozen value is a constant, and stays itself. */
 function copiesOf(value: unknown): () => unknown {
@@ -98,6 +100,8 @@ export function fallbackLink(
   method: Method,
   surroundings: Surroundings,
 ): Link | undefined {
+  const touchesResponse =
+    routeParameters(method.type, method.key, RouteParamtypes.RESPONSE).length > 0;
   const alternatives = [
     ...fallbacks.map((it) => ({
       ...it,
@@ -109,7 +113,7 @@ export function fallbackLink(
       source: degradeSource(it.source, method, surroundings),
       arity: 0,
     })),
-  ].map((it) => ({ ...it, sends: method.traits.handlerSends }));
+  ].map((it) => ({ ...it, sends: method.traits.handlerSends, touchesResponse }));
   if (alternatives.length === 0) return undefined;
   const describes = alternatives.map(({ label }, index) => ({
     kind: index < fallbacks.length ? 'fallback' : 'degrade',

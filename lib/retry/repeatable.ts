@@ -8,7 +8,8 @@ export function obstacleToRepeat(
   isIdempotent: boolean,
   isStillRunning: boolean,
 ): WithheldReason | undefined {
-  if (invocation.route?.writer?.begun) return 'response-begun';
+  const writer = invocation.route?.writer;
+  if (writer?.begun || writer?.isPiped) return 'response-begun';
   if (!invocation.copiesInput && indexOfUsedStream(args, isStillRunning) >= 0) return 'stream-used';
   return invocation.unsafeWrites > 0 && !isIdempotent ? 'unsafe-write' : undefined;
 }

@@ -1,6 +1,7 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { filter, Observable, type Subscriber } from 'rxjs';
 import { currentInbound } from '../core/context.js';
+import { followsFallback } from '../core/degradations.js';
 import { type HasInbound, INBOUND } from '../core/inbound.js';
 import { prototypeChain } from '../pipeline/declaration.js';
 import { MessageInterceptor, messageIn } from './messages/message.interceptor.js';
@@ -17,7 +18,7 @@ function isMessage(context: ExecutionContext): boolean {
 function isDegraded(context: ExecutionContext): boolean {
   const isHttp = context.getType() === 'http';
   const own = isHttp ? context.getArgByIndex<HasInbound>(0)[INBOUND] : messageIn(context);
-  return ((own ?? currentInbound())?.degradations.length ?? 0) > 0;
+  return followsFallback() || ((own ?? currentInbound())?.degradations.length ?? 0) > 0;
 }
 
 /** Leads a degraded answer around the interceptor, straight to its subscriber. */

@@ -188,3 +188,14 @@ describe('what is not recognised', () => {
     fc.assert(property, { seed: 1, numRuns: 500 });
   });
 });
+
+it.each([
+  [{ name: 'BSONError' }, 'permanent?'],
+  [{ name: 'MongoServerError', code: 51091 }, 'permanent?'],
+  [{ name: 'MongoServerError', code: 10107 }, 'transient?'],
+  [{ name: 'MongoServerSelectionError', reason: { commonWireVersion: 0 } }, 'transient'],
+  [{ name: 'MongoServerSelectionError', reason: { commonWireVersion: 21 } }, 'transient?'],
+  [{ message: '[DecimalError] Invalid argument: abc' }, 'permanent?'],
+])('%j is %s', (fields, expected) => {
+  expect(verdict(errorWith(fields))).toBe(expected);
+});

@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Fallback } from 'nestjs-ballast';
 import {
@@ -166,4 +167,18 @@ it("a fallback's value is each caller's own, unless it is frozen", async () => {
   (await catalog.list()).items.push('mine');
   expect(await catalog.list()).toEqual({ items: [] });
   expect(await catalog.none()).toBe(NONE);
+});
+
+it('a result that points to a connection is kept, and shares only that', async () => {
+  class Newsletter {
+    readonly readers = ['ada'];
+    readonly _options = { connection: new EventEmitter() };
+    subscribe() {}
+  }
+  const { service } = await bootService(Catalog);
+  const original = await service.read(() => new Newsletter());
+  original.readers.pop();
+  const stale = await service.read(down);
+  expect(stale.readers).toEqual(['ada']);
+  expect(stale._options.connection).toBe(original._options.connection);
 });

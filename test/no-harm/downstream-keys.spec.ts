@@ -138,11 +138,47 @@ describe('below a retry', () => {
     expect(pattern()).toBe('1a 1b 1b 1a');
   });
 
-  it('closures get their own keys, and are refused rather than matched by order', async () => {
+  it('a second closure is refused, since only its order would tell it from the first', async () => {
     const charge = (customer: number) =>
       compose().execute((call) => sent.push([customer, call.idempotencyKey('charge')]));
     const outcome = await retried(() => Promise.all([1, 2].map(charge)));
-    expect([outcome.error.message, pattern()]).toEqual([expect.stringMatching(FIX), '1a 2b']);
+    expect([outcome.error.message, pattern()]).toEqual([expect.stringMatching(FIX), '1a']);
+  });
+
+  class Customer {
+    readonly #id: number;
+    constructor(id: number) {
+      this.#id = id;
+    }
+    toString() {
+      return String(this.#id);
+    }
+  }
+  const form = (id: number) => {
+    const data = new FormData();
+    data.set('customer', String(id));
+    return data;
+  };
+
+  it.each([
+    ['#private fields', (id: number) => new Customer(id)],
+    ['a form', form],
+    ['a Blob', (id: number) => new Blob([String(id)])],
+  ])('arguments that differ only in %s never share a key', async (_name, customer) => {
+    const outcome = await retried((attempt) => gateway.charge(customer(attempt)));
+    expect([outcome.error.message, sent.length]).toEqual([expect.stringMatching(FIX), 1]);
+  });
+
+  it('one such object, or an equal form, keeps its key', async () => {
+    const customer = new Customer(1);
+    await retried(() => chargeAll([customer, form(2)]));
+    expect(pattern().replaceAll('[object FormData]', 'form ')).toBe('1a form b 1a form b');
+  });
+
+  it('a branch that outlives the last attempt has the key of the first', async () => {
+    const pay = () => delay(5).then(() => gateway.charge(1));
+    await under([Retry(twice)], () => Promise.all([pay(), Promise.reject(new Error('down'))]));
+    expect(pattern()).toBe('1a 1a');
   });
 
   it("a fallback's own call gets a key", async () => {
@@ -175,6 +211,36 @@ describe('below @Idempotent', () => {
   ])('a second call, for %s, is refused before it is sent', async (_name, body) => {
     const outcome = await under([idempotent()], body);
     expect([outcome.error.message, pattern()]).toEqual([expect.stringMatching(FIX), '1a']);
+  });
+
+  it('a branch that outlives a failed run has the key of the rerun', async () => {
+    const pay = () => delay(5).then(() => gateway.charge(1));
+    const failing = [Promise.reject(new Error('down'))];
+    class Billing {
+      @Idempotent({ key: () => 'june' })
+      async run() {
+        await Promise.all([pay(), failing.pop()]);
+      }
+    }
+    const billing = new Billing();
+    for (let run = 0; run < 2; run++) {
+      track(billing.run());
+      await advance(100);
+    }
+    expect(pattern()).toBe('1a 1a');
+  });
+
+  it('after a refusal, no rerun can give the key to the call that was refused', async () => {
+    class Billing {
+      @Idempotent({ key: () => 'june' })
+      async run() {
+        for (const id of [1, 2].slice(sent.length)) await gateway.charge(id);
+      }
+    }
+    const billing = new Billing();
+    await expect(billing.run()).rejects.toThrow(FIX);
+    await expect(billing.run()).rejects.toThrow('it was refused a downstream key');
+    expect(pattern()).toBe('1a');
   });
 
   it('the fix that the error names works', async () => {

@@ -57,6 +57,10 @@ export class FieldInbound implements Inbound {
     return (isObject(context) ? context.req : undefined) ?? this.http?.request ?? context;
   }
 
+  get sharedContext(): unknown {
+    return this.args.at(-2);
+  }
+
   get target(): string {
     return `${this.info.parentType.name}.${this.info.fieldName}`;
   }
@@ -84,6 +88,14 @@ export class FieldInbound implements Inbound {
 
   isOf(request: Inbound): boolean {
     return this.http === request;
+  }
+
+  /** A parent without an id is known only by its content. */
+  get anonymousParent(): unknown {
+    const [source] = this.args;
+    return this.info.path.prev && !(isObject(source) && source.id !== undefined)
+      ? source
+      : undefined;
   }
 
   header(name: string): string | undefined {

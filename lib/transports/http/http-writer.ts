@@ -5,9 +5,13 @@ import { scopes } from '../../core/context.js';
 import type { ResponseWriter } from '../../core/inbound.js';
 import type { AnyFunction } from '../../core/types.js';
 
-const RAW_METHODS = ['setHeader', 'appendHeader', 'removeHeader', 'writeHead', 'write', 'end'];
+const HEAD_METHODS = ['setHeader', 'setHeaders', 'appendHeader', 'removeHeader', 'flushHeaders'];
+const RAW_METHODS = [...HEAD_METHODS, 'writeHead', 'write', 'end'];
 /** Those of Express and Fastify that change the response without a call to the above. */
 const REPLY_METHODS = ['status', 'code', 'header', 'type', 'send', 'redirect'];
+
+const DESCRIBES_BODY =
+  /^(content-(type|length|encoding|range|disposition|language|location)|etag|last-modified)$/;
 
 /** Makes each of these methods do nothing, but call back, while `isDropped()`. */
 export function dropWrites(target: object, isDropped: () => boolean, names = RAW_METHODS): void {
@@ -18,13 +22,15 @@ export function dropWrites(target: object, isDropped: () => boolean, names = RAW
       if (!isDropped()) return method.apply(target, args);
       const callback = args.at(-1);
       if (typeof callback === 'function') process.nextTick(callback);
-      return name === 'write' ? true : target;
+      // As on a closed response, so that an endless source is not read for ever.
+      return name === 'write' ? false : target;
     });
   }
 }
 
 /** Whether the code that asks belongs to an attempt of the handler that was cut, and runs on. */
-function isInCutAttempt(handler: Invocation): boolean {
+function isInCutAttempt(handler: Invocation | undefined): boolean {
+  if (!handler) return false;
   let scope = scopes.getStore();
   while (scope && scope.call?.invocation !== handler) scope = scope.parent;
   return scope !== undefined && (scope.cancellation ?? handler.interruption) !== undefined;
@@ -32,6 +38,7 @@ function isInCutAttempt(handler: Invocation): boolean {
 
 export class HttpWriter implements ResponseWriter {
   private isGuarded = false;
+  private handler: Invocation | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
@@ -44,17 +51,37 @@ export class HttpWriter implements ResponseWriter {
     return this.response.headersSent;
   }
 
+  get isPiped(): boolean {
+    return this.response.listenerCount('unpipe') > 0;
+  }
+
   // Node throws at a late write, from a callback where nothing can catch it.
-  dropLateWrites(handler: Invocation): void {
+  dropLateWrites(invocation: Invocation): void {
+    // Under @Idempotent no other attempt runs beside a late one, whose answer therefore counts.
+    if (invocation.answers && !invocation.site.isIdempotent) this.handler = invocation;
     if (this.isGuarded) return;
     this.isGuarded = true;
     const { reply, response } = this;
-    // Under @Idempotent no other attempt runs beside a late one, whose answer therefore counts.
-    const isExclusive = handler.site.isIdempotent === true;
-    const isDropped = (): boolean =>
-      response.writableEnded || (!isExclusive && isInCutAttempt(handler));
+    const isDropped = (): boolean => response.writableEnded || isInCutAttempt(this.handler);
     dropWrites(response, isDropped);
-    if (!isExclusive) dropWrites(reply, isDropped, REPLY_METHODS);
+    dropWrites(reply, () => this.handler !== undefined && isDropped(), REPLY_METHODS);
+  }
+
+  mark(): () => void {
+    const { reply, response } = this;
+    // Fastify keeps headers in its reply, whose methods reach those of the response too.
+    const headers = reply as Pick<ServerResponse, 'getHeaders' | 'removeHeader'>;
+    const { statusCode } = response;
+    const before = headers.getHeaders();
+    return () => {
+      if (this.begun) return;
+      response.statusCode = statusCode;
+      for (const [name, value] of Object.entries(headers.getHeaders())) {
+        if (!DESCRIBES_BODY.test(name) || value === before[name]) continue;
+        headers.removeHeader(name);
+        if (before[name] !== undefined) response.setHeader(name, before[name]);
+      }
+    };
   }
 
   abortIfPartial(): void {
