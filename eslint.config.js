@@ -1,9 +1,39 @@
+import { readdirSync } from 'node:fs';
 import js from '@eslint/js';
 import { createTypeScriptImportResolver } from 'eslint-import-resolver-typescript';
 import { importX } from 'eslint-plugin-import-x';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
+
+/** The rooms of `lib/`, each with what it may import from the others. Type imports count too. */
+const PUBLIC = ['util', 'core/index.ts', 'context/index.ts', 'classify', 'support'];
+const FOR_POLICIES = ['util', 'classify', 'support', 'identity', 'fleet', 'contract/index.ts'];
+const BELOW_PIPELINE = ['core', 'context', 'contract', ...FOR_POLICIES, 'policies'];
+const MAY_IMPORT = {
+  util: [],
+  core: ['util'],
+  classify: ['util', 'core/index.ts'],
+  support: ['util', 'core/index.ts', 'classify'],
+  context: ['util', 'core', 'classify', 'support'],
+  identity: PUBLIC,
+  fleet: PUBLIC,
+  contract: [...PUBLIC, 'identity'],
+  ...Object.fromEntries(
+    readdirSync(`${import.meta.dirname}/lib/policies`).map((name) => [
+      `policies/${name}`,
+      FOR_POLICIES,
+    ]),
+  ),
+  pipeline: BELOW_PIPELINE,
+  nest: [...BELOW_PIPELINE, 'pipeline'],
+};
+const zones = Object.entries(MAY_IMPORT).map(([room, others]) => ({
+  target: `./lib/${room}`,
+  from: './lib',
+  except: [room, ...others].map((path) => `./${path}`),
+  message: `See "Layout" in docs/architecture.md.`,
+}));
 
 export default defineConfig(
   globalIgnores(['**/dist', 'coverage', 'reports']),
@@ -25,6 +55,7 @@ export default defineConfig(
       'import-x/resolver-next': [createTypeScriptImportResolver()],
     },
     rules: {
+      'import-x/no-restricted-paths': ['error', { zones, basePath: import.meta.dirname }],
       'import-x/no-cycle': ['error', { ignoreExternal: true }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-extraneous-class': ['error', { allowWithDecorator: true }],
@@ -33,6 +64,16 @@ export default defineConfig(
       // Whatever a user's method throws is passed on as it is.
       '@typescript-eslint/only-throw-error': ['error', { allowThrowingUnknown: true }],
       '@typescript-eslint/prefer-promise-reject-errors': ['error', { allowThrowingUnknown: true }],
+    },
+  },
+  {
+    files: ['lib/**/*.ts'],
+    ignores: ['lib/nest/internals/**'],
+    rules: {
+      'no-restricted-imports': [
+        'error',
+        { patterns: [{ regex: '^@nestjs/[^/]+/', message: 'Put it in lib/nest/internals.' }] },
+      ],
     },
   },
   { files: ['test/**/*.ts'], rules: { '@typescript-eslint/no-explicit-any': 'off' } },

@@ -1,9 +1,9 @@
-export { ResilienceModule } from './resilience.module.js';
+export { ResilienceModule } from './nest/resilience.module.js';
 export {
   type BulkheadHandle,
   type CircuitBreakerHandle,
   ResilienceService,
-} from './resilience.service.js';
+} from './nest/resilience.service.js';
 export type { ResilienceModuleOptions } from './pipeline/module-options.js';
 export type { Preset, Stages } from './pipeline/stages.js';
 // A user's declaration files must be able to name the parts of a snapshot or an event.
@@ -12,12 +12,13 @@ export type {
   BulkheadSnapshot,
   CircuitBreakerSnapshot,
   MethodSnapshot,
+  RateLimitSnapshot,
   ResilienceSnapshot,
 } from './pipeline/snapshot.js';
-export type { CallOutcome } from './core/stats.js';
+export type { CallOutcome } from './support/stats/method-stats.js';
 
-export type { ResilienceDecorator } from './decorators/create-decorator.js';
-export { Degrade, Fallback } from './decorators/fallback.decorators.js';
+export type { ResilienceDecorator } from './nest/decorators/create-decorator.js';
+export { Degrade, Fallback } from './nest/decorators/fallback.decorators.js';
 export {
   Bulkhead,
   CancelOn,
@@ -31,25 +32,31 @@ export {
   Retry,
   Signal,
   Timeout,
-} from './decorators/policy.decorators.js';
+} from './nest/decorators/policy.decorators.js';
 
-export type { Call } from './core/call.js';
+export { policyDecorator } from './nest/decorators/apply-policy.js';
+
 export { classify } from './classify/classify.js';
-export type { CancelOnOptions } from './core/client.js';
-export { compose, type Executor } from './core/compose.js';
-export { type CurrentCall, currentCall, detach, withTenant } from './core/context.js';
-export { degradations } from './core/degradations.js';
-export type { ErrorKind } from './classify/error-tables.js';
+export type { CancelOnOptions } from './context/client.js';
+export { compose, type Executor } from './pipeline/compose.js';
+export {
+  type CurrentCall,
+  currentCall,
+  degradations,
+  detach,
+  withTenant,
+} from './context/current-call.js';
 export {
   permanent,
   ResilienceError,
   ResilienceTimeoutError,
   SharedWorkCancelledError,
   uncertain,
-} from './core/errors.js';
-export type { ResilienceEvent, WithheldReason } from './core/events.js';
-export type { Duration } from './core/options.js';
-export type { Next, Policy } from './core/policy.js';
+} from './classify/errors.js';
+export type { ResilienceEvent } from './pipeline/definitions.js';
+export type { WithheldReason } from './policies/retry/retry.events.js';
+export type { Duration } from './support/options.js';
+export type { Call, ErrorKind, Next, Policy } from './core/contract.js';
 export {
   BulkheadPolicy,
   CircuitBreakerPolicy,
@@ -58,31 +65,31 @@ export {
   OutboundRateLimitPolicy,
   RetryPolicy,
   TimeoutPolicy,
-} from './policies.js';
+} from './pipeline/standalone.js';
 
-export type { TimeoutOptions } from './timeout/timeout.options.js';
+export type { TimeoutOptions } from './policies/timeout/timeout.options.js';
 
-export type { RetryOptions } from './retry/retry.options.js';
+export type { RetryOptions } from './policies/retry/retry.options.js';
 
-export type { CircuitState } from './circuit-breaker/breaker.js';
-export type { CircuitBreakerOptions } from './circuit-breaker/circuit-breaker.options.js';
-export { CircuitOpenError } from './circuit-breaker/circuit-open.error.js';
+export type { CircuitState } from './policies/circuit-breaker/breaker.js';
+export type { CircuitBreakerOptions } from './policies/circuit-breaker/circuit-breaker.options.js';
+export { CircuitOpenError } from './policies/circuit-breaker/circuit-open.error.js';
 
-export type { HedgeOptions } from './hedge/hedge.options.js';
+export type { HedgeOptions } from './policies/hedge/hedge.options.js';
 
-export type { OutboundRateLimitOptions } from './rate-limit/rate-limit.options.js';
-export { RateLimitedError } from './rate-limit/rate-limited.error.js';
+export type { OutboundRateLimitOptions } from './policies/rate-limit/rate-limit.options.js';
+export { RateLimitedError } from './policies/rate-limit/rate-limited.error.js';
 
-export { BulkheadFullError } from './bulkhead/bulkhead-full.error.js';
-export type { BulkheadOptions } from './bulkhead/bulkhead.options.js';
+export { BulkheadFullError } from './policies/bulkhead/bulkhead-full.error.js';
+export type { BulkheadOptions } from './policies/bulkhead/bulkhead.options.js';
 
-export type { DegradationHandler, FallbackOptions } from './fallback/fallback.options.js';
+export type { DegradationHandler, FallbackOptions } from './policies/fallback/fallback.options.js';
 
 export type {
   ClaimResult,
   IdempotencyClaim,
   IdempotencyStore,
-} from './idempotency/idempotency-store.js';
-export { IdempotencyError } from './idempotency/idempotency.error.js';
-export type { IdempotentOptions } from './idempotency/idempotency.options.js';
-export { MemoryIdempotencyStore } from './idempotency/memory-idempotency.store.js';
+} from './policies/idempotency/idempotency-store.js';
+export { IdempotencyError } from './policies/idempotency/idempotency.error.js';
+export type { IdempotentOptions } from './policies/idempotency/idempotency.options.js';
+export { MemoryIdempotencyStore } from './policies/idempotency/memory-idempotency.store.js';

@@ -1,4 +1,4 @@
-import { guarded, isObject } from '../core/types.js';
+import { guarded, isObject } from '../util/objects.js';
 
 type Shape = Record<PropertyKey, unknown>;
 

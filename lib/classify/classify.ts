@@ -1,9 +1,9 @@
-import { isAbortSignal } from '../core/caller-signal.js';
-import { isResilienceError, marks, type ResilienceError } from '../core/errors.js';
-import { guarded, isObject } from '../core/types.js';
+import { type ErrorKind, isAbortSignal } from '../core/index.js';
+import { guarded, isObject } from '../util/objects.js';
 import { causeChain, isMessageException } from './cause-chain.js';
 import { readByClass, readShape } from './error-shapes.js';
-import { BUG, type ErrorKind, PERMANENT, type Reading, UNCERTAIN } from './error-tables.js';
+import { BUG, PERMANENT, type Reading, UNCERTAIN } from './error-tables.js';
+import { isResilienceError, marks, type ResilienceError } from './errors.js';
 import { hadEarlierRequest, isHttpException, statusOf } from './http-errors.js';
 
 export type ErrorClass = abstract new (...args: never[]) => unknown;

@@ -1,5 +1,4 @@
-import { isOwnAbort, isResilienceError } from '../core/errors.js';
-import { guarded, isObject, isPlainObject } from '../core/types.js';
+import { guarded, isObject, isPlainObject } from '../util/objects.js';
 import { isMessageException } from './cause-chain.js';
 import {
   BY_CLIENT_CODE,
@@ -10,7 +9,6 @@ import {
   BY_MESSAGE,
   BY_MONGO_CODE,
   BY_NAME,
-  BY_OWN_CODE,
   BY_PRISMA_KIND,
   CANCELLED,
   inDoubt,
@@ -20,6 +18,7 @@ import {
   TRANSIENT,
   UNCERTAIN,
 } from './error-tables.js';
+import { isOwnAbort, isResilienceError } from './errors.js';
 import { hadEarlierRequest, readStatus } from './http-errors.js';
 
 type Shape = Record<PropertyKey, unknown>;
@@ -32,8 +31,9 @@ const NOT_VALID = /(Validation|Zod|Vali|Struct|Traversal)(Error|Exception)$/;
 function readOwn(error: Shape): Reading | undefined {
   if (isOwnAbort(error)) return CANCELLED;
   if (!isResilienceError(error)) return undefined;
-  if (error.code === 'TIMEOUT') return error.started ? UNCERTAIN : TRANSIENT;
-  return BY_OWN_CODE.get(error.code) ?? PERMANENT;
+  const { kind, mayHaveActed } = error;
+  if (!mayHaveActed) return { kind, effect: 'none' };
+  return kind === 'transient' ? UNCERTAIN : inDoubt({ kind });
 }
 
 function readCode(error: Shape): Reading | undefined {

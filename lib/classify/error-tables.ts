@@ -1,11 +1,4 @@
-/**
- * - `transient`: may pass by itself. Retried, held against the breaker, replaced by a fallback.
- * - `permanent`: the dependency answered. Passed on as it is.
- * - `bug`: our own code or credentials are wrong. Not retried or counted; replaced and logged.
- * - `shed`: a policy in this process turned the call away. Not retried or counted; replaced.
- * - `cancelled`: nobody waits for the result any more.
- */
-export type ErrorKind = 'transient' | 'permanent' | 'bug' | 'shed' | 'cancelled';
+import type { ErrorKind } from '../core/index.js';
 
 /** What one error, without its causes, says of the failure. */
 export interface Reading {
@@ -29,7 +22,6 @@ export const CANCELLED: Reading = { kind: 'cancelled', effect: 'unknown' };
 export const MISUSE: Reading = { kind: 'bug', effect: 'none' };
 export const BUG: Reading = { kind: 'bug' };
 export const DENIED: Reading = { ...MISUSE, denied: true };
-const SHED: Reading = { kind: 'shed', effect: 'none' };
 
 export function inDoubt(reading: Reading): Reading {
   return { ...reading, effect: 'unknown' };
@@ -38,13 +30,6 @@ export function inDoubt(reading: Reading): Reading {
 function table(...rows: [Reading, string][]): Map<unknown, Reading> {
   return new Map(rows.flatMap(([reading, keys]) => keys.split(/\s+/).map((key) => [key, reading])));
 }
-
-export const BY_OWN_CODE = table(
-  [SHED, 'CIRCUIT_OPEN BULKHEAD_FULL RATE_LIMITED'],
-  [UNCERTAIN, 'SHARED_WORK_CANCELLED'],
-  [inDoubt(PERMANENT), 'IDEMPOTENCY_OUTCOME_UNKNOWN'],
-  [TRANSIENT, 'IDEMPOTENCY_KEY_IN_USE IDEMPOTENCY_STORE_UNAVAILABLE'],
-);
 
 export const BY_CODE = table(
   // The connection was never made.

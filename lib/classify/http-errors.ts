@@ -1,4 +1,4 @@
-import { guarded, isObject } from '../core/types.js';
+import { guarded, isObject } from '../util/objects.js';
 import {
   BY_API_REASON,
   DENIED,

@@ -1,5 +1,5 @@
+import { guarded, isObject } from '../util/objects.js';
 import { causeChain } from './cause-chain.js';
-import { guarded, isObject } from '../core/types.js';
 
 /** What the other side said about trying again. */
 export interface ServerAdvice {

@@ -1,263 +1,235 @@
-import { isCallersAbort } from '../classify/classify.js';
-import type { ErrorKind } from '../classify/error-tables.js';
-import { type CancelOnOptions, type Client, isClientsReason } from './client.js';
+import { ignore } from '../util/objects.js';
 import { now } from './clock.js';
-import { isResilienceError, type ResilienceError, ResilienceTimeoutError } from './errors.js';
-import type { CallEvent } from './events.js';
-import type { Host } from './host.js';
-import type { Inbound } from './inbound.js';
-import { Operation } from './operation.js';
-import { binding, type Cancellation, Scope, surrounding } from './scope.js';
-import type { MethodStats } from './stats.js';
-import type { Recorder, Stream } from './stream.js';
-import type { TenantSource } from './tenant.js';
-import { ignore } from './types.js';
+import type {
+  Admission,
+  Call,
+  Cancellation,
+  Changes,
+  ErrorKind,
+  Fork,
+  Hooks,
+  Next,
+  Outcome,
+  PolicyEvent,
+  Services,
+  WaitStart,
+  Work,
+} from './contract.js';
+import type { Invocation } from './invocation.js';
+import { type Entry, type Key, valueIn, withValue } from './key.js';
+import { activeScope, enclosingScope, Scope } from './scope.js';
+import { reasonOf, waitIn } from './wait.js';
 
-export type PriorityLevel = 'low' | 'normal' | 'critical';
-
-/** What all calls of one method have in common. */
-export interface Site {
-  /** `Class.method`, or the name of a preset. */
-  readonly label: string;
-  readonly host: Host;
-  /** A route, resolver or message handler, which may return anything. */
-  readonly isHandler: boolean;
-  /** False where `currentCall()` would have nothing to tell. */
-  readonly needsContext: boolean;
-  readonly priority?: PriorityLevel;
-  readonly isIdempotent?: boolean;
-  /** A handler with `@Detached()`, which its client cannot end. */
-  readonly isDetached?: boolean;
-  /** A handler's own, in place of the module's. */
-  readonly cancelOn?: CancelOnOptions;
-  readonly stats?: MethodStats;
+/** An admission, as the chain keeps it. */
+export interface Admitted<State = unknown> extends Admission {
+  readonly call: CallNode;
+  readonly hooks: Hooks<State>;
+  readonly state: State;
+  /** The rest of the chain, from the policy that made it. */
+  next: Next | undefined;
+  outer: Admitted | undefined;
+  ended: boolean;
 }
 
-/** A circuit breaker, as the policies beside it see it. */
-export interface Gate {
-  readonly state: string;
-  /** The state when last looked at, which costs no reading of the clock. */
-  readonly phase: string;
-  onOpen(listener: () => void): () => void;
-  refuse(call: Call): Promise<never>;
-}
-
-export type Work = (call: Call) => unknown;
-
-/** One entry into a method: what all of its attempts and fallbacks share. */
-export class Invocation {
-  /** The clock when this call last started or resumed. Reading it in every policy would be slow. */
-  now = now();
-  started = false;
-  /** A request by a safe method, which has no effect whatever becomes of it. */
-  isRead = false;
-  /** A fetch keeps a copy of its body, so its arguments are never used up. */
-  copiesInput = false;
-  /** How many of its attempts were cut, and are still running. */
+/** The one implementation of `Call`. Each copy points to the one that it was made from. */
+export class CallNode implements Fork {
+  attempt = 1;
+  startedAt: number | undefined;
+  outer: CallNode | undefined;
+  ownValues: Entry | undefined;
+  /** How many methods below it were cut and are still running, and who waits for those to stop. */
   abandonedRuns = 0;
-  /** The labels of the fallbacks that answered for this call, or for one below it. */
-  degradations: Set<string> | undefined;
-  /** How the call ended, if not with the method's own result. */
-  answeredBy: 'fallback' | 'replay' | undefined;
-  priority: PriorityLevel = 'normal';
-  /** Set if this call, or one that encloses it, may be repeated. */
-  operation: Operation | undefined;
-  /** Otherwise, where its own downstream keys come from. */
-  soleOperation: Operation | undefined;
-  inbound: Inbound | undefined;
-  tenantSource: TenantSource | undefined;
-  /** Its own application or, for a client or instance that has none, its caller's. */
-  application: Host | undefined;
-  /** Keeps what its Observable emits. */
-  recorder: Recorder | undefined;
-  /** Whether this is the call that answers `inbound`. */
-  answers = false;
-  /** Set when its client ends this call alone, and not the calls that it made. */
-  interruption: Cancellation | undefined;
-  /** The method returned an Observable, and its caller is about to get a promise. */
-  mistakenForPromise = false;
-  /** What its caller was given. */
-  promise: Promise<unknown> | undefined;
-  stream: Stream | undefined;
-  gate: Gate | undefined;
-  /** Vetoes another attempt after this error. */
-  forbidsRetry: ((error: unknown) => boolean) | undefined;
-  /** How many writes without a key, which may have taken effect, were sent below this call. */
-  unsafeWrites = 0;
-  /** Failures that a retry below this call gave up on. */
-  spentErrors: unknown[] | undefined;
-  /** Recognises such a failure in another form, as when it was handed over as a response. */
-  spentIf: ((error: unknown) => boolean) | undefined;
+  whenStopped: (() => void)[] | undefined;
+  /** The admissions of this call that want its Observable's values. */
+  observers: Admitted[] | undefined;
 
   constructor(
-    readonly site: Site,
-    readonly target: unknown,
-    readonly args: readonly unknown[],
+    readonly invocation: Invocation,
+    private ownScope: Scope | undefined,
+    public work: Work,
+    public inheritedValues: Entry | undefined,
   ) {}
 
-  /** The HTTP request or GraphQL field that this call answers. */
-  get route(): Inbound | undefined {
-    return this.answers && !this.inbound?.isMessage ? this.inbound : undefined;
+  get args(): readonly unknown[] {
+    return this.invocation.args;
   }
 
-  /** The client that waits for this very call, if it may cut it short. */
-  get client(): Client | undefined {
-    return this.answers && !this.site.isDetached ? this.inbound?.client : undefined;
+  get target(): unknown {
+    return this.invocation.target;
   }
 
-  /** Says that the method may run more than once, so that nested calls keep their keys. */
-  mayRepeat(): void {
-    this.operation ??= new Operation();
+  get label(): string {
+    return this.invocation.site.label;
   }
 
-  /** Keeps the call's rejection from ending the process, should nobody be listening. */
-  markHandled(): void {
-    this.promise?.catch(ignore);
+  get services(): Services {
+    return this.invocation.site.services;
+  }
+
+  get now(): number {
+    return this.invocation.now;
+  }
+
+  get started(): boolean {
+    return this.invocation.started || this.invocation.joined?.started === true;
+  }
+
+  get abandoned(): boolean {
+    return this.abandonedRuns > 0;
+  }
+
+  get committed(): boolean {
+    return this.invocation.stream?.flowing === true;
+  }
+
+  get scope(): Scope | undefined {
+    return activeScope(this.ownScope);
+  }
+
+  get signal(): AbortSignal {
+    return (this.scope ?? new Scope(undefined)).signal;
+  }
+
+  get remainingMs(): number {
+    return remainingMs(this.scope, this.invocation);
+  }
+
+  get cancellation(): Cancellation | undefined {
+    return this.invocation.interruption ?? this.scope?.cancellation;
+  }
+
+  get isBusy(): boolean {
+    return this.ownScope?.hasChildren === true;
+  }
+
+  /** The call whose method made this one, while that is still running. */
+  get enclosing(): CallNode | undefined {
+    return enclosingScope(this.ownScope)?.call as CallNode | undefined;
+  }
+
+  get callerIsStarting(): boolean {
+    return enclosingScope(this.ownScope)?.isStarting === true;
+  }
+
+  admit<State>(hooks: Hooks<State>, state: State): Admitted<State> {
+    return { call: this, hooks, state, next: undefined, outer: undefined, ended: false };
+  }
+
+  get<T>(key: Key<T>): T | undefined {
+    return valueIn(key.inherited ? this.inheritedValues : this.ownValues, key);
+  }
+
+  with<T>(key: Key<T>, value: T): CallNode {
+    const inner = this.copy();
+    if (key.inherited) inner.inheritedValues = withValue(this.inheritedValues, key, value);
+    else inner.ownValues = withValue(this.ownValues, key, value);
+    return inner;
+  }
+
+  report<T>(outcome: Outcome<T>, value: T): void {
+    this.invocation.record(outcome, value);
+    for (let call = outcome.merge && this.enclosing; call; call = call.enclosing) {
+      call.invocation.record(outcome, value);
+    }
+    outcome.onReport?.(this, value);
+  }
+
+  reported<T>(outcome: Outcome<T>): T | undefined {
+    return this.invocation.reportOf(outcome)?.value as T | undefined;
+  }
+
+  derive({ attempt, wrap }: Changes = {}): CallNode {
+    const inner = this.copy();
+    if (attempt) inner.attempt = attempt;
+    if (wrap) inner.work = wrap(this.work);
+    return inner;
+  }
+
+  fork(timeoutMs = Infinity): CallNode {
+    return this.copy(new Scope(this.scope, this.now + timeoutMs, this.invocation));
+  }
+
+  detach(): Fork {
+    const invocation = this.invocation.detach();
+    const scope = new Scope(undefined, Infinity, invocation);
+    const shared = new CallNode(invocation, scope, this.work, this.inheritedValues);
+    shared.ownValues = this.ownValues;
+    return shared;
+  }
+
+  join(fork: Fork): () => void {
+    const shared = (this.invocation.joined = nodeOf(fork).invocation);
+    return () => {
+      for (let report = shared.reports; report; report = report.next) {
+        if (report.outcome.merge) this.report(report.outcome, report.value);
+      }
+      this.invocation.onLeave(this, shared);
+    };
+  }
+
+  cancel(cancellation: Cancellation): void {
+    this.ownScope?.cancel(cancellation);
+  }
+
+  end(): void {
+    this.ownScope?.end();
+    if (!this.outer) this.invocation.end();
+  }
+
+  run(work: Work, onAnswer = ignore): Promise<unknown> {
+    return this.invocation.run(this.derive({ wrap: () => work }), onAnswer);
+  }
+
+  wait<T>(start: WaitStart<T>): Promise<T> {
+    return waitIn(new Scope(this.scope, Infinity, this.invocation), this, start);
+  }
+
+  willRepeat(): void {
+    this.invocation.willRepeat();
   }
 
   tick(): number {
-    return (this.now = now());
+    return (this.invocation.now = now());
   }
 
-  emit(event: CallEvent): void {
+  throwIfCancelled(): void {
+    const { cancellation } = this;
+    if (cancellation) throw reasonOf(cancellation, this);
+  }
+
+  classify(error: unknown): ErrorKind {
+    return this.services.classify(error, this.args);
+  }
+
+  emit(event: PolicyEvent): void {
     // Added in place: a spread of so many shapes is a fifth of the cost of turning a call away.
-    this.site.host.emit(Object.assign(event, { method: this.site.label }));
+    this.services.emit(Object.assign(event, { method: this.label }));
   }
 
-  /** Rejects with one of our errors, whose `Retry-After` goes out if it becomes the response. */
-  turnAway(error: ResilienceError): Promise<never> {
-    const { retryAfterMs } = error;
-    this.inbound?.writer?.dropLateWrites(this);
-    if (retryAfterMs !== undefined) this.inbound?.noteRetryAfter(error.getStatus(), retryAfterMs);
+  reject(error: Error): Promise<never> {
+    this.invocation.onReject(error);
     // Node's bookkeeping for a promise that rejects before it has a handler takes a microsecond.
     return new Promise((_, reject) => {
       void Promise.resolve(error).then(reject);
     });
   }
 
-  /** Runs `callback` now, or when the Observable that has begun to emit is done. */
-  afterOutput(callback: () => void): void {
-    if (this.stream?.flowing) this.stream.onClose(callback);
-    else callback();
-  }
-}
-
-/** A call on its way through the policies. A policy passes it on to `next`. */
-export class Call {
-  /** Counts from 1. */
-  attempt = 1;
-  /** @internal The call as the previous policy had it. */
-  outer: Call | undefined;
-  /** @internal A bulkhead slot or breaker probe that nested calls may share. */
-  hold: { readonly owner: object } | undefined;
-  /** @internal When the method first began below this point. */
-  startedAt: number | undefined;
-  /** @internal Settles once the methods that outlived their cancellation below this point have. */
-  lingering: Promise<unknown> | undefined;
-  /** @internal */
-  isFallback = false;
-  /** @internal */
-  readonly invocation: Invocation;
-  /** @internal */
-  work: Work;
-  /** @internal */
-  private ownScope: Scope | undefined;
-
-  /** @internal */
-  constructor(invocation: Invocation, scope: Scope | undefined, work: Work) {
-    this.invocation = invocation;
-    this.ownScope = scope;
-    this.work = work;
-  }
-
-  /** The arguments of the decorated method. */
-  get args(): readonly unknown[] {
-    return this.invocation.args;
-  }
-
-  /** Aborts when a timeout or a caller outside this policy ends the call. */
-  get signal(): AbortSignal {
-    return (this.scope ?? new Scope(undefined)).signal;
-  }
-
-  /** The time left until the nearest deadline; `Infinity` without one. */
-  get remainingMs(): number {
-    return remainingMs(this.scope, this.invocation);
-  }
-
-  /** @internal */
-  get scope(): Scope | undefined {
-    return binding(this.ownScope);
-  }
-
-  /** @internal */
-  get cancellation(): Cancellation | undefined {
-    return this.invocation.interruption ?? this.scope?.cancellation;
-  }
-
-  /** @internal The call whose method made this one, while that is still running. */
-  get enclosing(): Call | undefined {
-    return surrounding(this.ownScope)?.call;
-  }
-
-  /** @internal A scope of this call's own, below its present one. */
-  newScope(deadline?: number): Scope {
-    return new Scope(this.scope, deadline, this.invocation);
-  }
-
-  /** @internal The kind of an error that this call met. */
-  classify(error: unknown): ErrorKind {
-    return isCallersAbort(error, this.args)
-      ? 'cancelled'
-      : this.invocation.site.host.classify(error);
-  }
-
-  /** @internal The call is over for its caller. */
-  finish(failed: boolean): void {
-    const { invocation } = this;
-    invocation.operation?.finish(!failed && invocation.answeredBy !== 'fallback');
-    // A caller that was cut has stopped at its first `await`, and will not look at its other calls.
-    if (failed && this.cancellation) invocation.markHandled();
-    invocation.promise = undefined;
-  }
-
-  /** @internal A copy for the policies further in. */
-  derive(scope = this.ownScope): Call {
-    const inner = new Call(this.invocation, scope, this.work);
+  copy(scope = this.ownScope): CallNode {
+    const inner = new CallNode(this.invocation, scope, this.work, this.inheritedValues);
     inner.outer = this;
     inner.attempt = this.attempt;
+    inner.ownValues = this.ownValues;
     return inner;
-  }
-
-  /** @internal What to reject with once cancelled. */
-  cancelledError(cancellation: Cancellation): unknown {
-    const { reason } = cancellation;
-    const timeout = reason as ResilienceTimeoutError;
-    // `started` speaks of the method that is being called, which may still have been queued.
-    const wasQueued = !this.invocation.started && !isClientsReason(reason);
-    return isResilienceError(reason, 'TIMEOUT') && timeout.started && wasQueued
-      ? new ResilienceTimeoutError(timeout.policy, timeout.timeoutMs, false)
-      : reason;
   }
 }
 
-/** The time left until the nearest deadline. A client's counts for the call that answers it. */
 export function remainingMs(scope: Scope | undefined, invocation: Invocation | undefined): number {
-  const deadline = Math.min(scope?.deadline ?? Infinity, invocation?.client?.deadline ?? Infinity);
+  const deadline = Math.min(scope?.deadline ?? Infinity, invocation?.deadline ?? Infinity);
   return Math.max(0, deadline - now());
 }
 
-/** The slot or probe of `owner` that this call, or one that encloses it, holds. */
-export function heldBy(call: Call | undefined, owner: object): object | undefined {
-  for (; call; call = call.enclosing) {
-    for (let link: Call | undefined = call; link; link = link.outer) {
-      if (link.hold?.owner === owner) return link.hold;
-    }
-  }
-  return undefined;
-}
-
-/** This call's invocation, then those of the calls that enclose it. */
-export function* invocationsFrom(call: Call | undefined): Generator<Invocation> {
-  for (; call; call = call.enclosing) yield call.invocation;
+/** Policies cannot make calls of their own, so every `Call` is one of these. */
+export function nodeOf(call: Call): CallNode {
+  // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- see above
+  return call as CallNode;
 }

@@ -1,5 +1,5 @@
-import { Scope } from './scope.js';
-import { isObject } from './types.js';
+import { isObject } from '../util/objects.js';
+import type { Scope } from './scope.js';
 
 interface Followers {
   readonly scopes: Set<Scope>;

@@ -1,95 +1,49 @@
 import { isObservable, Observable, of } from 'rxjs';
-import { Call, Invocation, type Site, type Work } from './call.js';
+import type { CallNode } from './call.js';
 import { follow } from './caller-signal.js';
-import { applicationIn, scopes } from './context.js';
-import { abortError } from './errors.js';
-import { Operation } from './operation.js';
-import type { Next } from './policy.js';
-import { binding, inForce, Scope, surrounding } from './scope.js';
+import type { Next } from './contract.js';
+import { Scope } from './scope.js';
 import { Stream } from './stream.js';
-import { tenantSourceIn } from './tenant.js';
 
-/** Places an invocation below the running call or request, and returns the scope that binds it. */
-function enter(invocation: Invocation): Scope | undefined {
-  const { site } = invocation;
-  const context = scopes.getStore();
-  let scope = inForce(context);
-  const around = surrounding(scope);
-  invocation.operation = Operation.below(context, invocation);
-  invocation.tenantSource = tenantSourceIn(context);
-  invocation.application = site.host.providerOf ? site.host : applicationIn(around);
-  if (around?.call) {
-    const enclosing = around.call.invocation;
-    invocation.inbound = enclosing.inbound;
-    invocation.priority = enclosing.priority;
-  } else if (scope && around?.inbound) {
-    const inbound = (invocation.inbound = around.inbound);
-    invocation.answers = inbound.enter(site.isHandler);
-    scope = (!site.isDetached && inbound.client?.bind(around, invocation)) || binding(scope);
-  }
-  if (site.priority) invocation.priority = site.priority;
-  return scope;
-}
-
-function firstCall(invocation: Invocation, scope: Scope | undefined, work: Work): Call {
-  return new Call(invocation, scope, invocation.site.host.interpose?.(work) ?? work);
-}
-
-/** Sends one call down a chain. */
-export function invoke(
-  run: Next,
-  invocation: Invocation,
-  work: Work,
-  signal?: AbortSignal,
-): Promise<unknown> {
-  const parent = enter(invocation);
-  if (!signal) return (invocation.promise = run(firstCall(invocation, parent, work)));
-
-  const scope = new Scope(parent, Infinity, invocation);
+/** Sends a call down a chain. `signal` cancels it. */
+export function invoke(run: Next, call: CallNode, signal?: AbortSignal): Promise<unknown> {
+  if (!signal) return run(call);
+  const scope = new Scope(call.scope, Infinity, call.invocation);
   const unfollow = follow(signal, scope);
-  return (invocation.promise = run(firstCall(invocation, scope, work)).finally(() => {
-    invocation.afterOutput(() => {
-      unfollow();
-      scope.end();
-    });
-  }));
+  const release = (): void => {
+    unfollow();
+    scope.end();
+  };
+  return run(call.copy(scope)).finally(() => {
+    if (call.committed) call.invocation.stream?.onClose(release);
+    else release();
+  });
 }
 
-/** Nest unsubscribes from a handler when its client leaves, which ends no call below it. */
-function unsubscribe(invocation: Invocation, scope: Scope): void {
-  const reason = invocation.client?.reason('disconnect') ?? abortError('Unsubscribed');
-  const { cancelOn = invocation.site.host.cancelOn } = invocation.site;
-  const reachesBelow = !invocation.answers || (invocation.client && cancelOn.disconnect);
-  if (reachesBelow) scope.cancel({ reason });
-  else scope.interrupt({ reason });
-}
-
-/** Sends one call down a chain for each subscription. */
+/** Sends a new call down a chain for each subscription. */
 export function observe(
   run: Next,
-  site: Site,
-  target: unknown,
-  args: readonly unknown[],
-  work: Work,
+  begin: () => CallNode,
   signal?: AbortSignal,
 ): Observable<unknown> {
   return new Observable((subscriber) => {
-    const invocation = new Invocation(site, target, args);
+    const call = begin();
+    const { invocation } = call;
     const stream = (invocation.stream = new Stream(subscriber));
-    const scope = new Scope(enter(invocation), Infinity, invocation);
+    const scope = new Scope(call.scope, Infinity, invocation);
     const unfollow = signal && follow(signal, scope);
     let answered = false;
 
     subscriber.add(() => {
-      if (!stream.flowing && !answered) unsubscribe(invocation, scope);
+      if (!stream.flowing && !answered) scope.cancel(invocation.unsubscription());
       stream.close();
       unfollow?.();
       scope.end();
     });
-    run(firstCall(invocation, scope, work)).then(
+    run(call.copy(scope)).then(
       (result) => {
         answered = true;
-        // No source flows when a fallback's value or a replay is the answer.
+        // No source flows when a policy has answered with a value of its own.
         if (!stream.flowing) (isObservable(result) ? result : of(result)).subscribe(subscriber);
       },
       (error: unknown) => {

@@ -1,16 +1,14 @@
-import type { Call, Invocation } from './call.js';
-import type { Inbound } from './inbound.js';
-import type { Operation } from './operation.js';
-import { LOST_TENANT, type TenantSource } from './tenant.js';
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { processWide } from '../util/process-wide.js';
+import type { Call, Cancellation } from './contract.js';
 
-export interface Cancellation {
-  readonly reason: unknown;
-  /** Set when one of this app's own timeouts ran out. */
-  readonly timeout?: { readonly ms: number; readonly of: Invocation };
+/** The call that made a scope for itself, and that a shallow cancellation ends. */
+interface Owner {
+  interruption: Cancellation | undefined;
 }
 
 /**
- * A node in the tree along which cancellation travels: a request, a timeout, a running method, a
+ * A node in the tree along which cancellation travels: a request, a deadline, a running method, a
  * wait. A scope is cancelled, and with it everything below; or it ends, and binds nothing any more.
  */
 export class Scope {
@@ -22,16 +20,8 @@ export class Scope {
   call: Call | undefined;
   /** Whether that method has yet to reach its first `await`. */
   isStarting = false;
-  /** Set there too, and kept afterwards, if the method may be run again. */
-  operation: Operation | undefined;
-  /** Whether that method failed or was cut, so that branches of it may still be running. */
-  hasFailed = false;
-  /** Set on the scope of a request or message. */
-  inbound: Inbound | undefined;
-  /** Set on the root of a `@Detached()` call: its caller's context, which it must not keep alive. */
-  detachedFrom: WeakRef<Scope> | undefined;
-  /** Set by `withTenant` and `detach`, and by the end of a request. */
-  tenantSource: TenantSource | undefined;
+  /** Whether the calls below it are outermost ones, whatever is running above it. */
+  isBoundary = false;
   private controller: AbortController | undefined;
   // Siblings are linked through each other: a healthy call makes three scopes and no collection.
   private lastChild: Scope | undefined;
@@ -41,8 +31,7 @@ export class Scope {
   constructor(
     parent: Scope | undefined,
     public ownDeadline = Infinity,
-    /** The call that made this scope for itself. */
-    private owner?: Invocation,
+    private owner?: Owner,
   ) {
     this.cancellation = parent?.cancellation;
     this.attachTo(parent);
@@ -79,6 +68,10 @@ export class Scope {
 
   cancel(cancellation: Cancellation): void {
     if (this.ended || this.cancellation) return;
+    if (cancellation.shallow) {
+      this.interrupt(cancellation);
+      return;
+    }
     // Innermost first, and in a loop: a recursive method can nest deeper than the stack allows.
     const path: Scope[] = [this.cutOff(cancellation)];
     for (let scope = path.at(-1); scope; scope = path.at(-1)) {
@@ -92,10 +85,23 @@ export class Scope {
     }
   }
 
-  /** Ends the call that owns this scope, as `cancel` would, and leaves the calls that it made. */
-  interrupt(cancellation: Cancellation): void {
+  /** What is still running below passes to the parent. What was cancelled stays cancelled. */
+  end(): void {
+    this.isBoundary = false;
+    this.call = this.watcher = this.owner = undefined;
+    if (this.ended || this.cancellation) return;
+    this.ended = true;
+    this.leaveParent();
+    this.controller = undefined;
+    for (let child = this.lastChild; child; child = this.lastChild) {
+      child.leaveParent();
+      child.attachTo(this.parent);
+    }
+  }
+
+  private interrupt(cancellation: Cancellation): void {
     const { owner } = this;
-    if (!owner || this.cancellation || owner.interruption) return;
+    if (!owner || owner.interruption) return;
     owner.interruption = cancellation;
     const owned: Scope[] = [this];
     for (const scope of owned) {
@@ -107,20 +113,6 @@ export class Scope {
       scope.watcher?.onCancel(cancellation);
       scope.watcher = undefined;
       scope.controller?.abort(cancellation.reason);
-    }
-  }
-
-  /** What is still running below passes to the parent. What was cancelled stays cancelled. */
-  end(): void {
-    if (this.inbound) this.tenantSource = LOST_TENANT;
-    this.call = this.inbound = this.watcher = this.owner = undefined;
-    if (this.ended || this.cancellation) return;
-    this.ended = true;
-    this.leaveParent();
-    this.controller = undefined;
-    for (let child = this.lastChild; child; child = this.lastChild) {
-      child.leaveParent();
-      child.attachTo(this.parent);
     }
   }
 
@@ -146,8 +138,11 @@ export class Scope {
   }
 }
 
+/** The scope of the code that is running. */
+export const scopes = processWide('scopes', () => new AsyncLocalStorage<Scope | undefined>());
+
 /** The nearest scope, from this one upwards, that has not ended. */
-export function binding(scope: Scope | undefined): Scope | undefined {
+export function activeScope(scope: Scope | undefined): Scope | undefined {
   while (scope?.ended) scope = scope.parent;
   return scope;
 }
@@ -161,8 +156,8 @@ export function inForce(scope: Scope | undefined): Scope | undefined {
   return scope;
 }
 
-/** The nearest running method or request, from this scope upwards. */
-export function surrounding(scope: Scope | undefined): Scope | undefined {
-  while (scope && !scope.call && !scope.inbound) scope = scope.parent;
+/** The nearest running method or boundary, from this scope upwards. */
+export function enclosingScope(scope: Scope | undefined): Scope | undefined {
+  while (scope && !scope.call && !scope.isBoundary) scope = scope.parent;
   return scope;
 }

@@ -5,10 +5,13 @@ import { Observable, type Observer, ReplaySubject, Subject, Subscription, takeUn
 export interface StreamAttempt {
   /** It gave its first value, or completed without one. */
   answered(value: unknown): void;
-  /** It failed before that, so it may still be retried or replaced. */
+  /** It failed before that, so another may still take its place. */
   failed(error: unknown): void;
   /** It is no longer subscribed to. */
   closed(): void;
+  /** Is handed the way to end the attempt with an error. */
+  onCancel(cut: (error: unknown) => void): void;
+  readonly recorder: Recorder | undefined;
 }
 
 /** Keeps what a source emits, if it completes. */
@@ -23,8 +26,8 @@ export interface Recorder {
  */
 export class Stream {
   flowing = false;
-  recorder: Recorder | undefined;
-  /** For a handler that did not declare its Observable: what its promise resolves with. */
+  private recorder: Recorder | undefined;
+  /** For a method that did not declare its Observable: what its promise resolves with. */
   output: Observable<unknown> | undefined;
   private readonly cleanup = new Subscription();
   // The subscriber's operators must not run as if they were nested in the call.
@@ -61,7 +64,7 @@ export class Stream {
     });
   }
 
-  // Both close first, so that a subscriber who calls again at once finds the slot free.
+  // Both close first, so that a subscriber who calls again at once finds the work ended.
   complete(): void {
     this.recorder?.complete();
     this.close();
@@ -77,12 +80,8 @@ export class Stream {
     });
   }
 
-  /** Subscribes to one attempt's source. `onCut` is handed the way to end it with an error. */
-  relay(
-    source: Observable<unknown>,
-    attempt: StreamAttempt,
-    onCut: (cut: (error: unknown) => void) => void,
-  ): void {
+  /** Subscribes to one attempt's source. */
+  relay(source: Observable<unknown>, attempt: StreamAttempt): void {
     const halted = new Subject<void>();
     let chosen = false;
     let live = true;
@@ -97,10 +96,11 @@ export class Stream {
       if (emitting && this.recorder) void Promise.resolve().then(halt);
       else halt();
     };
-    // Of hedged attempts, the first to answer is chosen.
+    // Of attempts that run side by side, the first to answer is chosen.
     const choose = (value: unknown): boolean => {
       if (live && !this.flowing) {
         chosen = this.flowing = true;
+        this.recorder = attempt.recorder;
         this.onClose(leave);
         attempt.answered(this.output ?? value);
       }
@@ -112,7 +112,7 @@ export class Stream {
       else attempt.failed(error);
     };
 
-    onCut(fail);
+    attempt.onCancel(fail);
     source.pipe(takeUntil(halted)).subscribe({
       next: (value) => {
         if (chosen && this.cleanup.closed) halt();

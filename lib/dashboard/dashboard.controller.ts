@@ -15,7 +15,8 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import type { Breaker } from '../circuit-breaker/breaker.js';
+import type { Breaker } from '../policies/circuit-breaker/breaker.js';
+import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
 import type { DashboardSettings } from './dashboard.options.js';
 import { overview } from './overview.js';
 import { CONTENT_SECURITY_POLICY, PAGE } from './page.js';
@@ -100,7 +101,7 @@ export function dashboardController(settings: DashboardSettings): Type {
       }
       const query = queryOf(request);
       const breaker = this.recorder.runtime.states
-        .of('circuitBreaker')
+        .of(circuitBreaker)
         .find(({ identity }) => identity.policy === query.get('breaker'))
         ?.all()
         .find(({ identity }) => (identity.partition ?? null) === query.get('partition'));

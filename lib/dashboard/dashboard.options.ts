@@ -1,7 +1,7 @@
 import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
 import * as v from 'valibot';
-import { flag, options, parsed } from '../core/options.js';
-import { isObject } from '../core/types.js';
+import { flag, options, parsed } from '../support/options.js';
+import { isObject } from '../util/objects.js';
 
 type Guard = Type<CanActivate> | CanActivate;
 type RouteDecorator = ClassDecorator & MethodDecorator;

@@ -1,9 +1,12 @@
 import { hostname } from 'node:os';
+import { kindOf } from '../pipeline/definitions.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import { methodSnapshot } from '../pipeline/snapshot.js';
-import { breakerView, bulkheadView } from './policy-views.js';
+import { bulkhead } from '../policies/bulkhead/definition.js';
+import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import { breakerView, bulkheadView, summaryView } from './policy-views.js';
 import { INTERVAL_MS, type Recorder } from './recorder.js';
-import { latencyView, misfits } from './timeout-advice.js';
+import { captionOf, latencyView, misfits } from './timeout-advice.js';
 import type { DependencyView, Health, MethodView, Overview, Traffic } from './view.js';
 
 const FAILING_SHARE = 0.5;
@@ -13,7 +16,7 @@ const WORST_FIRST: readonly Health[] = ['failing', 'degraded', 'healthy', 'idle'
 const byName = new Intl.Collator('en', { numeric: true });
 
 function nameOf(pipeline: Pipeline, kind: string): string | undefined {
-  return pipeline.description.find((link) => link.kind === kind)?.name;
+  return pipeline.description.findLast((link) => link.kind === kind)?.name;
 }
 
 /** Methods call one dependency if they share a breaker; or, having none, a preset or bulkhead. */
@@ -57,13 +60,14 @@ function trafficHealth({ recent, recentRetries }: Traffic): Health {
 function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
   const snapshot = methodSnapshot(pipeline);
   const traffic = recorder.traffic(pipeline);
+  const { definitions } = recorder.runtime.configuration;
   return {
     name: snapshot.method,
-    pipeline: snapshot.pipeline,
+    pipeline: snapshot.pipeline.map((link) => ({ ...link, ...captionOf(link, definitions) })),
     traffic,
     latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic))),
     fallbacks: recorder.recentFallbacks(snapshot.method),
-    misfits: misfits(snapshot.pipeline),
+    misfits: misfits(snapshot.pipeline, definitions),
   };
 }
 
@@ -71,10 +75,10 @@ function isTrouble(health: Health): boolean {
   return health === 'failing' || health === 'degraded';
 }
 
-function healthOf({ breaker, bulkheads, methods }: Omit<DependencyView, 'health'>): Health {
+function healthOf({ breaker, bulkheads, others, methods }: Omit<DependencyView, 'health'>): Health {
   const signs = methods.map(({ traffic }) => trafficHealth(traffic));
   if (breaker && !breaker.partitioned && breaker.states[0]?.state === 'open') signs.push('failing');
-  if ([breaker, ...bulkheads].some((policy) => policy?.troubled)) signs.push('degraded');
+  if ([breaker, ...bulkheads, ...others].some((policy) => policy?.troubled)) signs.push('degraded');
   return WORST_FIRST.find((health) => signs.includes(health)) ?? 'idle';
 }
 
@@ -88,18 +92,29 @@ function rank({ health, methods }: DependencyView): number {
 export function overview(recorder: Recorder, actions: boolean, filter: string): Overview {
   const { states } = recorder.runtime;
   const wanted = filter.trim().toLowerCase();
-  const breakers = states.of('circuitBreaker').map((it) => breakerView(it, wanted, recorder));
-  const bulkheads = states.of('bulkhead').map((it) => bulkheadView(it, wanted));
+  const breakers = states.of(circuitBreaker).map((it) => breakerView(it, wanted, recorder));
+  const bulkheads = states.of(bulkhead).map((it) => bulkheadView(it, wanted));
+  const others = recorder.runtime
+    .inspect()
+    .filter(({ inspection }) => 'summarise' in inspection)
+    .flatMap(({ definition, inspection, all }) =>
+      all.map((it) => ({
+        ...summaryView(it, inspection, wanted),
+        kind: kindOf(definition),
+        label: definition.describe?.(it.settings).label ?? definition.decorator,
+      })),
+    );
 
   const dependencies = groupByDependency(recorder).map(([name, pipelines]): DependencyView => {
     const usedAs = (kind: string): ((policy: { name: string }) => boolean) => {
-      const names = new Set(pipelines.map((pipeline) => nameOf(pipeline, kind)));
-      return (policy) => names.has(policy.name);
+      const links = pipelines.flatMap(({ description }) => description);
+      return (policy) => links.some((link) => link.kind === kind && link.name === policy.name);
     };
     const parts = {
       name,
       breaker: breakers.find(usedAs('circuitBreaker')),
       bulkheads: bulkheads.filter(usedAs('bulkhead')),
+      others: others.filter((it) => usedAs(it.kind)(it)),
       methods: pipelines.map((pipeline) => methodView(pipeline, recorder)),
     };
     return { ...parts, health: healthOf(parts) };

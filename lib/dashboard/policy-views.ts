@@ -1,9 +1,11 @@
-import type { Slots } from '../bulkhead/slots.js';
-import type { Breaker } from '../circuit-breaker/breaker.js';
+import type { Inspection } from '../contract/definition.js';
 import { now } from '../core/clock.js';
-import type { Identity } from '../core/partitions.js';
+import type { AnyStates } from '../pipeline/shared-states.js';
+import type { Slots } from '../policies/bulkhead/slots.js';
+import type { Breaker } from '../policies/circuit-breaker/breaker.js';
+import type { Identity } from '../support/partitions.js';
 import type { Recorder } from './recorder.js';
-import type { CircuitView, PolicyView, SlotsView } from './view.js';
+import type { CircuitView, PolicyView, SlotsView, SummaryView } from './view.js';
 
 const MAX_PARTITIONS_SENT = 10;
 /** The stress from which a state counts as troubled. */
@@ -81,4 +83,21 @@ export function bulkheadView(bulkheads: Named<Slots>, filter: string): PolicyVie
       saturated,
     }),
   );
+}
+
+export function summaryView(
+  states: AnyStates,
+  inspection: Inspection<unknown>,
+  filter: string,
+): PolicyView<SummaryView> {
+  const viewOf = (state: { identity: Identity }): SummaryView => ({
+    partition: state.identity.partition,
+    text: '',
+    load: 0,
+    ...inspection.summarise?.(state),
+  });
+  // A full load is no trouble by itself.
+  const stressOf = (state: { identity: Identity }): number =>
+    inspection.trouble?.status(state) ? TROUBLED : Math.min(1, viewOf(state).load) / 2;
+  return policyView(states, filter, stressOf, viewOf);
 }

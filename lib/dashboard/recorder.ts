@@ -1,7 +1,7 @@
 import type { OnApplicationShutdown } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
 import { backgroundTimer, now } from '../core/clock.js';
-import type { ResilienceEvent } from '../core/events.js';
+import type { ResilienceEvent } from '../pipeline/definitions.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import type { Counts, Series, Traffic } from './view.js';
@@ -56,8 +56,8 @@ export class Recorder implements OnApplicationShutdown {
   private timer: NodeJS.Timeout | undefined;
 
   constructor(readonly runtime: Runtime) {
-    this.stopListening = runtime.host.events.add((event) => {
-      this.note(event);
+    this.stopListening = runtime.services.events.add((event) => {
+      this.note(event as ResilienceEvent);
     });
     this.sample();
   }

@@ -1,9 +1,9 @@
 import { type DynamicModule, Module } from '@nestjs/common';
 import * as v from 'valibot';
-import { RUNTIME } from '../application/tokens.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import { parse } from '../core/options.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { RUNTIME } from '../nest/application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { parse } from '../support/options.js';
 import { dashboardController } from './dashboard.controller.js';
 import { dashboardSchema, type ResilienceDashboardOptions } from './dashboard.options.js';
 import { Recorder } from './recorder.js';

@@ -1,7 +1,8 @@
-import { isObject } from '../core/types.js';
+import type { Caption, PolicyDefinition } from '../contract/definition.js';
+import { BUILT_IN, kindOf } from '../pipeline/definitions.js';
 import type { MethodSnapshot } from '../pipeline/snapshot.js';
-import { grown } from '../retry/backoff.js';
-import type { BackoffSettings } from '../retry/retry.options.js';
+import { type BackoffSettings, grown } from '../support/time/backoff.js';
+import { isObject } from '../util/objects.js';
 import type { LatencyView, LinkView, Misfit } from './view.js';
 
 /** With fewer attempts than this, p99 is merely the slowest of them. */
@@ -32,7 +33,7 @@ function totalOf(links: Links): number {
 /** What the waits between attempts come to when jitter is at its kindest. */
 function shortestWaits(backoff: unknown, retries: number): number {
   if (!isObject(backoff)) return 0;
-  const { delay, factor, maxDelay, jitter } = backoff as BackoffSettings;
+  const { delay, factor, maxDelay, jitter } = backoff as unknown as BackoffSettings;
   if (jitter === 'decorrelated') return retries * Math.min(delay, maxDelay);
   let sum = 0;
   for (let retry = 0; retry < Math.min(retries, MAX_WAITS_SUMMED); retry++) {
@@ -41,8 +42,16 @@ function shortestWaits(backoff: unknown, retries: number): number {
   return sum * { none: 1, equal: 0.5, full: 0 }[jitter];
 }
 
+export function captionOf(
+  { kind, name, settings }: LinkView,
+  definitions: readonly PolicyDefinition[],
+): Caption {
+  const definition = definitions.find((it) => kindOf(it) === kind);
+  return definition?.describe?.(settings) ?? { label: definition?.decorator ?? (name || 'Custom') };
+}
+
 /** The limits in a pipeline that its total timeout never leaves room for. */
-export function misfits(pipeline: Links): Misfit[] {
+export function misfits(pipeline: Links, definitions = BUILT_IN): Misfit[] {
   // An HTTP client waits for its rate limit before its total starts.
   const links = pipeline.slice(pipeline.findIndex(({ kind }) => kind === 'totalTimeout'));
   const totalMs = totalOf(links);
@@ -53,11 +62,10 @@ export function misfits(pipeline: Links): Misfit[] {
     attempts * (bound(attempt, 'min') ?? 0) +
     shortestWaits(setting(links, 'retry', 'backoff'), attempts - 1);
 
-  const needs: [Misfit['what'], number | undefined][] = [
+  const waits = links.flatMap((link) => captionOf(link, definitions).wait ?? []).reverse();
+  const needs: [string, number | undefined][] = [
     longestAttempt > totalMs ? ['attempt', longestAttempt] : ['retries', allAttempts],
-    ['queue', bound(setting(links, 'bulkhead', 'queueTimeout'), 'max')],
-    ['rate-limit', bound(setting(links, 'outboundRateLimit', 'maxWait'), 'max')],
-    ['hedge', bound(setting(links, 'hedge', 'delay'), 'min')],
+    ...waits.map(({ what, ms }): [string, number | undefined] => [what, ms]),
   ];
   return needs.flatMap(([what, needsMs = 0]) =>
     needsMs > totalMs ? [{ what, needsMs, totalMs }] : [],

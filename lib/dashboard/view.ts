@@ -11,6 +11,12 @@ export interface LinkView {
   readonly settings: Readonly<Record<string, unknown>>;
 }
 
+/** A link, as the page words it. A duration is `{ ms }`. */
+export interface Chip extends LinkView {
+  readonly label: string;
+  readonly value?: readonly (string | number | { readonly ms: number })[];
+}
+
 export interface Traffic {
   /** Calls in each interval, oldest first. The last is still filling. Empty series are left out. */
   readonly history: Partial<Record<Series, number[]>>;
@@ -30,14 +36,14 @@ export interface LatencyView {
 
 /** Something that takes `needsMs`, inside a total timeout that is too short for it. */
 export interface Misfit {
-  readonly what: 'attempt' | 'retries' | 'queue' | 'rate-limit' | 'hedge';
+  readonly what: string;
   readonly needsMs: number;
   readonly totalMs: number;
 }
 
 export interface MethodView {
   readonly name: string;
-  readonly pipeline: readonly LinkView[];
+  readonly pipeline: readonly Chip[];
   readonly traffic: Traffic;
   readonly latency?: LatencyView;
   /** The labels of the fallbacks that are answering now. */
@@ -61,7 +67,14 @@ export interface SlotsView {
   readonly saturated: boolean;
 }
 
-/** A breaker or bulkhead: its one state, or the worst few of its partitions. */
+/** The state of any other policy, as its definition sums it up. */
+export interface SummaryView {
+  readonly partition?: string;
+  readonly text: string;
+  readonly load: number;
+}
+
+/** A policy's state: its one state, or the worst few of its partitions. */
 export interface PolicyView<State> {
   readonly name: string;
   readonly partitioned: boolean;
@@ -76,6 +89,7 @@ export interface DependencyView {
   readonly health: Health;
   readonly breaker?: PolicyView<CircuitView>;
   readonly bulkheads: readonly PolicyView<SlotsView>[];
+  readonly others: readonly (PolicyView<SummaryView> & { readonly label: string })[];
   readonly methods: readonly MethodView[];
 }
 

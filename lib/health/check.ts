@@ -1,10 +1,11 @@
 import { firstValueFrom, isObservable } from 'rxjs';
+import { currentCall, detach } from '../context/current-call.js';
 import { now } from '../core/clock.js';
-import { compose, type Executor } from '../core/compose.js';
-import { currentCall, detach } from '../core/context.js';
-import { type EventLog, explain } from '../core/event-log.js';
-import { isObject, isPlainObject } from '../core/types.js';
-import { TimeoutPolicy } from '../timeout/timeout.policy.js';
+import type { Log } from '../core/contract.js';
+import { compose, type Executor } from '../pipeline/compose.js';
+import { TimeoutPolicy } from '../pipeline/standalone.js';
+import { explain } from '../support/logging/log.js';
+import { isObject, isPlainObject } from '../util/objects.js';
 import type { ProbeDeclaration } from './probe.decorator.js';
 
 /** Terminus's indicators report a failure rather than throw it, and so does `() => isConnected`. */
@@ -26,7 +27,7 @@ export class Check {
   constructor(
     readonly probe: ProbeDeclaration,
     private readonly method: (signal: AbortSignal) => unknown,
-    private readonly log: EventLog,
+    private readonly log: Log,
   ) {
     this.bounded = compose(new TimeoutPolicy(probe.timeout, { name: probe.name }));
   }

@@ -1,8 +1,8 @@
 import type { ModulesContainer } from '@nestjs/core';
-import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import type { EventLog } from '../core/event-log.js';
-import { type AnyFunction, isObject } from '../core/types.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import type { Log } from '../core/contract.js';
+import type { InstanceWrapper } from '../nest/internals/discovery.js';
+import { type AnyFunction, isObject } from '../util/objects.js';
 import { Check } from './check.js';
 import { declaredProbes } from './probe.decorator.js';
 
@@ -13,7 +13,7 @@ function prototypeOf({ instance, metatype, inject }: InstanceWrapper): object | 
 }
 
 /** Every `@Probe` method of the application. A class that two modules provide counts once. */
-export function findChecks(modules: ModulesContainer, log: EventLog): Check[] {
+export function findChecks(modules: ModulesContainer, log: Log): Check[] {
   const wrappers = [...modules.values()].flatMap(({ providers, controllers }) => [
     ...providers.values(),
     ...controllers.values(),

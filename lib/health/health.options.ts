@@ -1,14 +1,14 @@
 import * as v from 'valibot';
-import { DEFAULT_GRACE_MS } from '../application/shutdown.js';
+import { DEFAULT_GRACE_MS } from '../nest/application/shutdown.js';
 import {
-  type Duration,
   duration,
+  type Duration,
   durationOrZero,
   flag,
   oneOf,
   options,
   parsed,
-} from '../core/options.js';
+} from '../support/options.js';
 
 export type ProbeTag = 'live' | 'ready' | 'startup';
 

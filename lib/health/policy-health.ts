@@ -11,34 +11,27 @@ export function worst(statuses: readonly Status[]): Status {
   return (['down', 'degraded'] as const).find((status) => statuses.includes(status)) ?? 'up';
 }
 
-/** How breakers and bulkheads are doing. It counts partitions, and never names them. */
-export function policyHealth({ states, host }: Runtime): Health {
-  const impairments = [...host.impairments];
+/** How the policies are doing. It counts partitions, and never names them. */
+export function policyHealth(runtime: Runtime): Health {
+  const impairments = [...runtime.services.impairments];
   const statuses: Status[] = impairments.length > 0 ? ['degraded'] : [];
-
-  const circuitBreakers = states.of('circuitBreaker').map((breakers) => {
-    const all = breakers.all().map(({ state }) => state);
-    const open = all.filter((state) => state === 'open').length;
-    if (open > 0) statuses.push(breakers.settings.critical ? 'down' : 'degraded');
-    const details = breakers.whole ? { state: all[0] } : { partitions: all.length, open };
-    return [breakers.identity.policy, details] as const;
+  const sections = runtime.inspect().map(({ inspection, all }): [string, unknown] => {
+    const { section, health, trouble } = inspection;
+    const entries = all.map((states): [string, unknown] => {
+      const each = states.all();
+      const troubles = each.flatMap((state) => trouble?.status(state) ?? []);
+      statuses.push(worst(troubles));
+      const readings = states.whole && inspection.read(states.whole);
+      const details = readings
+        ? Object.fromEntries(health.map((field) => [field, readings[field]]))
+        : { partitions: each.length, ...(trouble && { [trouble.name]: troubles.length }) };
+      return [states.identity.policy, details];
+    });
+    return [section, Object.fromEntries(entries)];
   });
-
-  const bulkheads = states.of('bulkhead').map((partitions) => {
-    const { whole } = partitions;
-    const all = partitions.all();
-    const saturated = all.filter((slots) => slots.saturated).length;
-    if (saturated > 0) statuses.push('degraded');
-    const details = whole
-      ? { active: whole.active, queued: whole.queued, limit: whole.limit }
-      : { partitions: all.length, saturated };
-    return [partitions.identity.policy, details] as const;
-  });
-
   return {
     status: worst(statuses),
-    circuitBreakers: Object.fromEntries(circuitBreakers),
-    bulkheads: Object.fromEntries(bulkheads),
+    ...Object.fromEntries(sections),
     ...(impairments.length > 0 && { impairments }),
   };
 }

@@ -1,5 +1,5 @@
-import { ResilienceConfigError } from '../core/errors.js';
-import { name as nameSchema, parse } from '../core/options.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { name as nameSchema, parse } from '../support/options.js';
 import { type ProbeOptions, probeSchema, type ProbeSettings } from './health.options.js';
 
 const PROBES = Symbol.for('nestjs-ballast.probes');

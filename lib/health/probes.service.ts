@@ -1,7 +1,7 @@
 import { Inject, Injectable, type OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { SHUTDOWN, type Shutdown } from '../application/shutdown.js';
-import { RUNTIME } from '../application/tokens.js';
+import { type Shutdown, SHUTDOWN } from '../nest/application/shutdown.js';
+import { RUNTIME } from '../nest/application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import type { Check } from './check.js';
 import { findChecks } from './find-checks.js';
@@ -46,7 +46,7 @@ export class ProbesService implements OnModuleInit {
   }
 
   onModuleInit(): void {
-    this.checks = findChecks(this.modules, this.runtime.host.log);
+    this.checks = findChecks(this.modules, this.runtime.services.log);
   }
 
   async report(tag: ProbeTag): Promise<Report> {
@@ -72,7 +72,7 @@ export class ProbesService implements OnModuleInit {
   /** At boot it is too early to tell: a handler may be added after `listen`. */
   private warnIfDeaf(): void {
     if (!this.shutdown.settings.drain || process.listenerCount('SIGTERM') > 0) return;
-    this.runtime.host.log.warnOnce(
+    this.runtime.services.log.warnOnce(
       '`drain` is set, but SIGTERM would end the process at once. Call app.enableShutdownHooks().',
     );
   }

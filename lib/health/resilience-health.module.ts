@@ -1,5 +1,5 @@
 import { type DynamicModule, Module } from '@nestjs/common';
-import { parse } from '../core/options.js';
+import { parse } from '../support/options.js';
 import { healthSchema, type ResilienceHealthOptions } from './health.options.js';
 import { probesController } from './probes.controller.js';
 import { HEALTH_SETTINGS, ProbesService } from './probes.service.js';

@@ -1,7 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { type HealthIndicatorResult, HealthIndicatorService } from '@nestjs/terminus';
-import { SHUTDOWN, type Shutdown } from '../application/shutdown.js';
-import { RUNTIME } from '../application/tokens.js';
+import { type Shutdown, SHUTDOWN } from '../nest/application/shutdown.js';
+import { RUNTIME } from '../nest/application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import { policyHealth } from './policy-health.js';
 

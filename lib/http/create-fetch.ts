@@ -1,7 +1,8 @@
+import { ResilienceConfigError } from '../classify/errors.js';
+import { ApplicationServices, standaloneServices } from '../context/services.js';
 import { isAbortSignal } from '../core/caller-signal.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import { Host, standaloneHost } from '../core/host.js';
 import { checkModuleOptions } from '../pipeline/module-options.js';
+import { Pipeline } from '../pipeline/pipeline.js';
 import { Runtime } from '../pipeline/runtime.js';
 import { Exchange } from './exchange.js';
 import { checkFetchOptions, type FetchOptions } from './fetch.options.js';
@@ -10,18 +11,15 @@ import { standardStack } from './standard-stack.js';
 
 /** A client whose state is kept in `runtime`. `where` names it in configuration errors. */
 export function fetchOn(runtime: Runtime, options: FetchOptions, where: string): typeof fetch {
-  const { defaults } = runtime.configuration;
-  const { name, baseUrl, stages } = checkFetchOptions(options, defaults, where);
+  const { name, baseUrl, stages } = checkFetchOptions(options, runtime.configuration, where);
   if (runtime.pipelines.some(({ label }) => label === name)) {
     const problem =
       'a preset or another client has this name. Register a client once, ' +
       'and export ResilientHttpModule from that module.';
     throw new ResilienceConfigError(where, problem);
   }
-  const pipeline = runtime.addPipeline(
-    { label: name, own: { stages } },
-    { arrange: standardStack },
-  );
+  const pipeline = new Pipeline(runtime.services, { label: name, own: { stages } }, standardStack);
+  runtime.add([pipeline]);
   const replacedFetch = globalThis.fetch;
 
   const send: typeof fetch = (input, init) => {
@@ -31,7 +29,7 @@ export function fetchOn(runtime: Runtime, options: FetchOptions, where: string):
       throw new TypeError(`${name}: "signal" must be an AbortSignal.`);
     }
     if (outgoing.stripped.length > 0) {
-      runtime.host.log.warnOnce(
+      runtime.services.log.warnOnce(
         `${name} was given a URL outside its baseUrl, and left out these headers: ` +
           `${outgoing.stripped.join(', ')}. Use a client of its own for each origin.`,
         `${name} left its baseUrl`,
@@ -52,6 +50,9 @@ export function fetchOn(runtime: Runtime, options: FetchOptions, where: string):
 
 /** A `fetch` with timeouts, retries and a breaker for each origin. Its state is its own. */
 export function createFetch(options: FetchOptions = {}): typeof fetch {
-  const runtime = new Runtime(checkModuleOptions(), new Host(standaloneHost.log));
+  const runtime = new Runtime(
+    checkModuleOptions(),
+    new ApplicationServices(standaloneServices.log),
+  );
   return fetchOn(runtime, options, 'createFetch');
 }

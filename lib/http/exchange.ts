@@ -1,14 +1,16 @@
-import { type Call, Invocation, invocationsFrom } from '../core/call.js';
 import { causeChain } from '../classify/cause-chain.js';
 import { isUncertain, readError } from '../classify/classify.js';
-import { scopes } from '../core/context.js';
+import { cancelled, isResilienceError, marks, withoutStack } from '../classify/errors.js';
 import { isHttpException, isTransientStatus } from '../classify/http-errors.js';
-import { cancelled, isResilienceError, marks, withoutStack } from '../core/errors.js';
-import { invoke } from '../core/invoke.js';
-import { guarded, isObject } from '../core/types.js';
-import type { Pipeline } from '../pipeline/pipeline.js';
 import { serverAdvice } from '../classify/server-advice.js';
-import { isSpent, markSpent } from '../retry/spent-errors.js';
+import { MethodInvocation } from '../context/method-invocation.js';
+import { COPIES_INPUT, EXHAUSTED, READS_ONLY, UNSAFE_WRITES } from '../context/shared-keys.js';
+import { isExhausted } from '../contract/repeating.js';
+import { nodeOf } from '../core/call.js';
+import type { Call } from '../core/contract.js';
+import { scopes } from '../core/scope.js';
+import type { Pipeline } from '../pipeline/pipeline.js';
+import { guarded, isObject } from '../util/objects.js';
 import { type FetchInput, isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
 import { PassedDeadline } from './passed-deadline.js';
 import { HttpResponseError, peekAtReason } from './response.error.js';
@@ -58,30 +60,28 @@ export class Exchange {
 
   /** Whether this is an attempt that came back, because a client was made the global fetch. */
   static isSending(input: FetchInput): boolean {
-    const target = scopes.getStore()?.call?.invocation.target;
+    const target = scopes.getStore()?.call?.target;
     return target instanceof Exchange && target.sentTo.has(urlOf(input));
   }
 
   run(pipeline: Pipeline): Promise<Response> {
     const { outgoing } = this;
-    const invocation = new Invocation(pipeline, this, [outgoing.url, outgoing.request]);
-    invocation.copiesInput = true;
-    invocation.isRead = SAFE_METHODS.includes(outgoing.request.method);
+    const isRead = SAFE_METHODS.includes(outgoing.request.method);
     const start = (call: Call): Promise<unknown> =>
-      // A derived call gives each attempt a context, whichever stages are on.
-      pipeline.run(call.derive()).then(
+      pipeline.run(call.with(COPIES_INPUT, true).with(READS_ONLY, isRead)).then(
         (response) => this.finish(response),
         (error: unknown) => {
           this.reportFailure(call, error);
           if (error instanceof HttpResponseError) return this.finish(error.response);
           this.finish(undefined);
-          if (!invocation.started) outgoing.cancelBody(error);
+          if (!call.started) outgoing.cancelBody(error);
           if (isResilienceError(error)) marks.fromFetch.add(error);
           throw error;
         },
       );
     const work = (call: Call): Promise<Response> => this.attempt(call);
-    return invoke(start, invocation, work, outgoing.signal) as Promise<Response>;
+    const invocation = new MethodInvocation(pipeline, this, [outgoing.url, outgoing.request]);
+    return invocation.start(start, work, outgoing.signal) as Promise<Response>;
   }
 
   private finish(response: unknown): unknown {
@@ -99,12 +99,11 @@ export class Exchange {
     if (this.isDeclaredSafe || hasIdempotencyKey || isIdempotentMethod(request.method)) {
       return this.transfer(call);
     }
-    const callers = [...invocationsFrom(call.enclosing)];
-    for (const caller of callers) caller.unsafeWrites++;
+    call.report(UNSAFE_WRITES, 1);
     try {
       return await this.transfer(call);
     } catch (error) {
-      if (!isUncertain(error)) for (const caller of callers) caller.unsafeWrites--;
+      if (!isUncertain(error)) call.report(UNSAFE_WRITES, -1);
       throw error;
     }
   }
@@ -116,7 +115,7 @@ export class Exchange {
       earlier.discard();
       this.transfers.delete(earlier);
     }
-    const transfer = new Transfer(call.scope, this.round);
+    const transfer = new Transfer(nodeOf(call).scope, this.round);
     this.transfers.add(transfer);
 
     const deadline = new PassedDeadline(call);
@@ -141,13 +140,10 @@ export class Exchange {
 
   /** Keeps retries at one layer, although the retries around this call will not see this error. */
   private reportFailure(call: Call, failure: unknown): void {
-    if (!isSpent(call, failure)) {
+    if (!isExhausted(call, failure)) {
       const isOutage = failure instanceof HttpResponseError && isTransientStatus(failure.status);
       if (!isOutage || !serverAdvice(failure).forbidden) return;
-      markSpent(call, failure);
     }
-    for (const invocation of invocationsFrom(call.enclosing)) {
-      invocation.spentIf = (error) => mayStandFor(failure, error);
-    }
+    call.report(EXHAUSTED, [(error: unknown) => error === failure || mayStandFor(failure, error)]);
   }
 }

@@ -1,9 +1,11 @@
 import * as v from 'valibot';
-import { ResilienceConfigError } from '../core/errors.js';
-import { flag, name, options, parse, parsed } from '../core/options.js';
-import { merge } from '../pipeline/merge.js';
-import { checkPreset, type Layer } from '../pipeline/module-options.js';
-import { STAGE_KEYS, type StageKey, type StageOptions, type Stages } from '../pipeline/stages.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import type { Options } from '../contract/definition.js';
+import type { Configuration } from '../pipeline/module-options.js';
+import type { Declared } from '../pipeline/resolve-stages.js';
+import { anyStages, checkPreset, type Stages } from '../pipeline/stages.js';
+import { merge } from '../support/merge.js';
+import { flag, name, options, parse, parsed } from '../support/options.js';
 
 /**
  * Changes the standard stack field by field: a total timeout of 30 s, a retry, a breaker for each
@@ -19,7 +21,7 @@ export interface FetchOptions extends Stages {
 export interface FetchSettings {
   readonly name: string;
   readonly baseUrl: URL | undefined;
-  readonly stages: Partial<Record<StageKey, StageOptions>>;
+  readonly stages: Declared['stages'];
 }
 
 const STANDARD_TIMEOUTS = { total: '30s', attempt: '10s' };
@@ -34,11 +36,7 @@ const baseUrl = parsed(
   },
 );
 
-const fetchSchema = options({
-  name: v.optional(name, 'fetch'),
-  baseUrl: v.optional(baseUrl),
-  ...Object.fromEntries(STAGE_KEYS.map((key) => [key, v.optional(v.unknown())])),
-});
+const ownEntries = { name: v.optional(name, 'fetch'), baseUrl: v.optional(baseUrl) };
 
 function byOrigin(url: URL): string {
   return url.origin;
@@ -47,11 +45,15 @@ function byOrigin(url: URL): string {
 /** What is given beats the application's `defaults`, which beat the standard stack. */
 export function checkFetchOptions(
   input: FetchOptions,
-  defaults: Layer,
+  { definitions, defaults: { stages: defaults } }: Configuration,
   where: string,
 ): FetchSettings {
-  const { name, baseUrl, ...given } = parse(fetchSchema, input, where);
-  const stages: FetchSettings['stages'] = checkPreset(given, where);
+  const { name, baseUrl, ...given } = parse(
+    options({ ...anyStages(definitions), ...ownEntries }),
+    input,
+    where,
+  );
+  const stages = { ...checkPreset(definitions, given, where).stages };
   if (input.retry !== false) stages.retry ??= {};
   if (input.timeout !== false) {
     stages.timeout = merge(STANDARD_TIMEOUTS, defaults.timeout, stages.timeout);
@@ -70,5 +72,9 @@ export function checkFetchOptions(
       stages.circuitBreaker,
     );
   }
-  return { name, baseUrl, stages };
+  const lists = Object.entries(stages).map(([key, stage = {}]): [string, Options[]] => [
+    key,
+    [stage],
+  ]);
+  return { name, baseUrl, stages: Object.fromEntries(lists) };
 }

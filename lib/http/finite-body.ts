@@ -1,4 +1,4 @@
-import { ignore } from '../core/types.js';
+import { ignore } from '../util/objects.js';
 
 /** The most that is kept in memory, to be sent again. A form may hold a file of any size. */
 const MAX_KEPT_BYTES = 16 * 2 ** 20;

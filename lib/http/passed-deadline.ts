@@ -1,6 +1,8 @@
-import type { Call } from '../core/call.js';
+import { invocationOf } from '../context/context-scope.js';
+import { nodeOf } from '../core/call.js';
 import { now } from '../core/clock.js';
-import { parseTimeoutHeader } from '../transports/http/watch-client.js';
+import type { Call } from '../core/contract.js';
+import { parseTimeoutHeader } from '../nest/transports/http/watch-client.js';
 
 const HEADER = 'x-request-timeout-ms';
 /** A server may give up this long before a deadline that it sees it cannot meet. */
@@ -16,13 +18,13 @@ export class PassedDeadline {
 
   /** A value that the caller wrote, or forwarded from its own client, is only ever shortened. */
   readonly stamp = (headers: Headers): void => {
-    const { scope, remainingMs, invocation } = this.call;
+    const { scope, remainingMs } = nodeOf(this.call);
     const givenMs = parseTimeoutHeader(headers.get(HEADER));
     // Rounded up, so that our own timer is the first to fire. 0 would mean none.
     this.sentMs = Math.max(1, Math.ceil(Math.min(remainingMs, givenMs)));
     this.sentAt = now();
     if (this.sentMs === Infinity) return;
-    const clients = invocation.inbound?.client?.deadline ?? Infinity;
+    const clients = invocationOf(this.call).inbound?.client?.deadline ?? Infinity;
     this.isClients = givenMs < remainingMs || (clients < Infinity && clients === scope?.deadline);
     headers.set(HEADER, String(this.sentMs));
   };

@@ -5,11 +5,11 @@ import {
   Inject,
   Module,
 } from '@nestjs/common';
-import { RUNTIME } from '../application/tokens.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import { name as nameSchema, options as optionsSchema, parse } from '../core/options.js';
-import { isPlainObject } from '../core/types.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { RUNTIME } from '../nest/application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { name as nameSchema, options as optionsSchema, parse } from '../support/options.js';
+import { isPlainObject } from '../util/objects.js';
 import { fetchOn } from './create-fetch.js';
 import type { FetchOptions } from './fetch.options.js';
 

@@ -1,4 +1,4 @@
-import { ignore } from '../core/types.js';
+import { ignore } from '../util/objects.js';
 
 const MAX_PEEKED_BYTES = 16_384;
 /** The caller's response is held back for no longer than this. */

@@ -1,5 +1,5 @@
-import { uncertain } from '../core/errors.js';
-import { ignore, isObject } from '../core/types.js';
+import { uncertain } from '../classify/errors.js';
+import { ignore, isObject } from '../util/objects.js';
 import { stripPrivateHeaders } from './origins.js';
 import type { OutgoingRequest } from './outgoing-request.js';
 

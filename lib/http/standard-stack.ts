@@ -1,16 +1,16 @@
-import type { Call } from '../core/call.js';
-import { CANCELLABLE, type Policy } from '../core/policy.js';
-import { ignore } from '../core/types.js';
-import { unlessCancelled } from '../core/wait.js';
-import type { Link, LinkDescription } from '../pipeline/pipeline.js';
+import { RETRY_VETO } from '../context/shared-keys.js';
+import type { Options } from '../contract/definition.js';
+import { unlessCancelled } from '../contract/waiting.js';
+import { proceed } from '../core/admission.js';
+import type { Call, Next, Policy } from '../core/contract.js';
+import type { BuiltLink } from '../pipeline/pipeline.js';
+import { ignore } from '../util/objects.js';
 import type { Exchange } from './exchange.js';
 import { isIdempotentMethod } from './outgoing-request.js';
 
-type Adapter = (policy: Policy, settings: LinkDescription['settings']) => Policy['intercept'];
+type Adapter = (policy: Policy, settings: Options) => Policy['intercept'];
 
-function exchangeOf({ invocation }: Call): Exchange {
-  return invocation.target as Exchange;
-}
+const exchangeOf = (call: Call): Exchange => call.target as Exchange;
 
 /** Leaves the stage out for a body that can be sent only once, which may take reading to find. */
 function ifRepeatable(intercept: Policy['intercept']): Policy['intercept'] {
@@ -19,7 +19,7 @@ function ifRepeatable(intercept: Policy['intercept']): Policy['intercept'] {
     const { body } = outgoing;
     // A body that cannot be read fails its attempt.
     if (body instanceof Promise) await unlessCancelled(call, () => body.catch(ignore));
-    return outgoing.isStream ? next(call) : intercept(call, next);
+    return outgoing.isStream ? next(call) : proceed(intercept(call, next), next);
   };
 }
 
@@ -32,11 +32,17 @@ const ADAPTERS: Partial<Record<string, Adapter>> = {
       exchange.isDeclaredSafe = settings.idempotent === true;
       const isSafe = exchange.isDeclaredSafe || isIdempotentMethod(request.method);
       if (!isSafe && !hasIdempotencyKey) return next(call);
-      if (!isSafe) call.invocation.forbidsRetry = () => exchange.lostKey;
-      return policy.intercept(call, (attempt) => {
+      const counted: Next = (attempt) => {
         exchange.round++;
         return next(attempt);
-      });
+      };
+      return proceed(
+        policy.intercept(
+          call.with(RETRY_VETO, () => !isSafe && exchange.lostKey),
+          counted,
+        ),
+        counted,
+      );
     }),
   // A key is not enough here: the server would refuse the duplicate, and that would be the answer.
   hedge: (policy, settings) =>
@@ -52,18 +58,13 @@ const ADAPTERS: Partial<Record<string, Adapter>> = {
       : policy.intercept(call, next),
 };
 
-function adapt(link: Link): Link {
-  const [stage] = link.describes;
-  const intercept = stage && ADAPTERS[stage.kind]?.(link.policy, stage.settings);
-  const policy = intercept && { [CANCELLABLE]: true, intercept };
-  return policy ? { ...link, policy } : link;
-}
-
-function isRateLimit({ describes }: Link): boolean {
-  return describes[0]?.kind === 'outboundRateLimit';
+function adapt(link: BuiltLink): BuiltLink {
+  const intercept = ADAPTERS[link.kind]?.(link.policy, link.settings);
+  return intercept ? { ...link, policy: { cooperative: true, intercept } } : link;
 }
 
 /** A method's chain, but with the rate limit outermost. */
-export function standardStack(links: Link[]): Link[] {
-  return [...links.filter(isRateLimit), ...links.filter((link) => !isRateLimit(link)).map(adapt)];
+export function standardStack(links: BuiltLink[]): BuiltLink[] {
+  const limits = links.filter(({ kind }) => kind === 'outboundRateLimit');
+  return [...limits, ...links.filter((link) => !limits.includes(link)).map(adapt)];
 }

@@ -1,6 +1,6 @@
 import { finished } from 'node:stream';
+import { abortError } from '../classify/errors.js';
 import { follow } from '../core/caller-signal.js';
-import { abortError } from '../core/errors.js';
 import { Scope } from '../core/scope.js';
 import type { OutgoingRequest } from './outgoing-request.js';
 

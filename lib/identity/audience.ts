@@ -1,15 +1,16 @@
-import type { Invocation } from '../core/call.js';
-import { instanceId } from '../core/call-signature.js';
-import { fingerprintOf } from '../core/fingerprint.js';
-import { requestOf, tenantOf } from '../core/tenant.js';
-import { guarded } from '../core/types.js';
+import { hasTenants, providerOf, requestOf, routeOf, tenantOf } from '../context/index.js';
+import type { Call } from '../core/index.js';
+import { fingerprintOf } from '../support/values/fingerprint.js';
+import { instanceId } from '../support/values/instance-id.js';
+import { readable } from '../support/values/readable.js';
+import { guarded } from '../util/objects.js';
 import { callerOf, type HandlerInputs, hostsOf, tenantSignsOf } from './caller.js';
 import { ClaimReader } from './claims.js';
-import { credentialsOf, scopeOf, type ScopeFunction } from './credentials.js';
-import { providerOf } from './instance.js';
-import { readable } from './readable.js';
+import { credentialsOf, type ScopeFunction, scopeOf } from './credentials.js';
 
 export interface AudienceRules {
+  /** The user's own, which is given the call's arguments. */
+  readonly key: ((...args: unknown[]) => unknown) | undefined;
   readonly scope: ScopeFunction | undefined;
   /** Set for a route or resolver. */
   readonly inputs: HandlerInputs | undefined;
@@ -18,29 +19,29 @@ export interface AudienceRules {
 }
 
 /** The instances of a request-scoped provider are one, if they were made with the same text. */
-function instanceOf(invocation: Invocation): unknown {
-  const provider = providerOf(invocation);
-  if (!provider?.isRequestScoped) return instanceId(invocation.target);
-  const fields = Object.entries(invocation.target as object);
+function instanceOf(call: Call): unknown {
+  const provider = providerOf(call);
+  if (!provider?.isRequestScoped) return instanceId(call.target);
+  const fields = Object.entries(call.target as object);
   const settings = fields.filter(([, value]) => typeof value !== 'object');
   const reader = new ClaimReader(false);
-  const inbound = requestOf(invocation);
+  const inbound = requestOf(call);
   return [
     provider.token,
     reader.read(Object.fromEntries(settings), 'who'),
-    reader.read(invocation.target, 'tenant'),
+    reader.read(call.target, 'tenant'),
     inbound && hostsOf(inbound),
   ];
 }
 
-function tenancyOf(invocation: Invocation): unknown {
-  const inbound = requestOf(invocation);
-  const isGuessed = inbound && !invocation.application?.tenant;
-  return isGuessed ? tenantSignsOf(inbound) : tenantOf(invocation);
+function tenancyOf(call: Call): unknown {
+  const inbound = requestOf(call);
+  const isGuessed = inbound && !hasTenants(call);
+  return isGuessed ? tenantSignsOf(inbound) : tenantOf(call);
 }
 
-function requestKey(invocation: Invocation, rules: AudienceRules, hasKey: boolean): unknown {
-  const { route } = invocation;
+function requestKey(call: Call, rules: AudienceRules, hasKey: boolean): unknown {
+  const route = routeOf(call);
   if (!route) return undefined;
   // A body that cannot be compared is left to the user's key.
   const asked = (): unknown => [
@@ -54,15 +55,20 @@ function requestKey(invocation: Invocation, rules: AudienceRules, hasKey: boolea
   return [
     asked(),
     isIdentified ? { scope } : { credentials: credentialsOf(route) },
-    callerOf(route, invocation, { detail: 'all', isIdentified, inputs: rules.inputs }),
+    callerOf(route, call, { detail: 'all', isIdentified, inputs: rules.inputs }),
   ];
 }
 
 /**
  * The same text for calls that may be given one answer within this process: those with one `key`,
- * tenant and instance and, on a route, one request and caller. Throws if that cannot be told.
+ * tenant and instance and, on a route, one request and caller. Nothing if the call is to share no
+ * answer, and an error if that cannot be told.
  */
-export function audienceOf(invocation: Invocation, key: unknown, rules: AudienceRules): string {
-  const request = requestKey(invocation, rules, key !== undefined);
-  return fingerprintOf([key, tenancyOf(invocation), instanceOf(invocation), request], readable);
+export function audienceOf(call: Call, rules: AudienceRules): string | undefined {
+  // A handler that is called as a plain method has no request to say whose call it is.
+  if (rules.inputs && !routeOf(call) && !(rules.key && rules.isPublic)) return undefined;
+  const key: unknown = rules.key?.apply(call.target, call.args as []);
+  if (rules.key && (key === undefined || key === null)) return undefined;
+  const request = requestKey(call, rules, key !== undefined);
+  return fingerprintOf([key, tenancyOf(call), instanceOf(call), request], readable);
 }

@@ -1,11 +1,10 @@
 import { isIP } from 'node:net';
-import type { Invocation } from '../core/call.js';
-import { comparableArguments } from '../core/comparable.js';
-import type { Inbound } from '../core/inbound.js';
-import { isObject } from '../core/types.js';
+import { type Inbound, providerOf } from '../context/index.js';
+import type { Call } from '../core/index.js';
+import { comparableArguments } from '../support/values/comparable.js';
+import { isObject } from '../util/objects.js';
 import { ClaimReader, type Detail } from './claims.js';
 import { cookiesOf, tokenClaimsOf, userOf } from './credentials.js';
-import { providerOf } from './instance.js';
 import { namesCredential, namesDelivery, namesParty, namesPlumbing, namesTenant } from './names.js';
 
 /** What a handler takes besides its URL and body. The numbers are places among its arguments. */
@@ -102,7 +101,7 @@ function deliveryValuesOf(inbound: Inbound): unknown[] {
   return [...fields.map((name) => request[name]), ...headers.map((name) => inbound.header(name))];
 }
 
-function parametersOf(inbound: Inbound, { args }: Invocation, rules: CallerRules): unknown {
+function parametersOf(inbound: Inbound, { args }: Call, rules: CallerRules): unknown {
   const { inputs, isIdentified, detail } = rules;
   if (!inputs) return undefined;
   const given = comparableArguments(args);
@@ -150,16 +149,11 @@ function present(parts: Record<string, unknown>): Record<string, unknown> | unde
  * All by which a handler could tell this request's caller from another, apart from its scope and
  * credentials; nothing if there is no such thing. Throws `UnreadableIdentity`.
  */
-export function callerOf(
-  inbound: Inbound,
-  invocation: Invocation,
-  rules: CallerRules,
-): object | undefined {
+export function callerOf(inbound: Inbound, call: Call, rules: CallerRules): object | undefined {
   const { detail, isIdentified, inputs } = rules;
   const reader = new ClaimReader(isIdentified);
   const readsAll =
-    inputs !== undefined &&
-    (inputs.wholeRequest || providerOf(invocation)?.isRequestScoped === true);
+    inputs !== undefined && (inputs.wholeRequest || providerOf(call)?.isRequestScoped === true);
   const readsCookies = readsAll || inputs?.headers.includes('cookie') === true;
   const hosts = hostsOf(inbound);
   return present({
@@ -173,7 +167,7 @@ export function callerOf(
       namesCredential(name) ? false : namesTenant(name) || (readsCookies && !namesDelivery(name)),
     ),
     parent: inputs && reader.read(inbound.anonymousParent, 'who'),
-    parameters: parametersOf(inbound, invocation, rules),
+    parameters: parametersOf(inbound, call, rules),
   });
 }
 

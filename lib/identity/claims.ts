@@ -1,8 +1,8 @@
 import { types } from 'node:util';
-import { isDatabaseHandle } from '../core/comparable.js';
-import { isObject, isPlainObject } from '../core/types.js';
+import { isDatabaseHandle } from '../support/values/comparable.js';
+import { isOpaque, UnreadableIdentity } from '../support/values/readable.js';
+import { isObject, isPlainObject } from '../util/objects.js';
 import { namesCredential, namesDelivery, namesId, namesRenewal, namesTenant } from './names.js';
-import { isOpaque, UnreadableIdentity } from './readable.js';
 
 /**
  * How much of a user, session or parameter counts.

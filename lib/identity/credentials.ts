@@ -1,7 +1,7 @@
-import { digest } from '../core/digest.js';
-import { fingerprintOf } from '../core/fingerprint.js';
-import type { Inbound } from '../core/inbound.js';
-import { guarded, isObject, type UserValue } from '../core/types.js';
+import type { Inbound } from '../context/index.js';
+import { digest } from '../support/values/digest.js';
+import { fingerprintOf } from '../support/values/fingerprint.js';
+import { guarded, isObject, type UserValue } from '../util/objects.js';
 import { namesBalancerCookie, namesCredential, namesId, namesTenant } from './names.js';
 
 /** Says whose request this is, such as a user id. */

@@ -1,11 +1,11 @@
 import { type Attributes, trace } from '@opentelemetry/api';
-import type { ResilienceEvent } from '../core/events.js';
-import { isObject } from '../core/types.js';
+import type { PolicyEvent } from '../core/contract.js';
+import { isObject } from '../util/objects.js';
 
 /** Fields whose values come from the source code, so that there are only so many. */
 const LABELS = ['type', 'policy', 'method', 'reason', 'kind', 'label'];
 
-export function eventLabels(event: ResilienceEvent): Attributes {
+export function eventLabels(event: PolicyEvent): Attributes {
   const labels: Attributes = {};
   for (const key of LABELS) {
     const value: unknown = Reflect.get(event, key);
@@ -20,7 +20,7 @@ function errorType(error: unknown): string {
 }
 
 /** Adds the event's labels and numbers. Partitions and error messages may be personal data. */
-export function addSpanEvent(event: ResilienceEvent): void {
+export function addSpanEvent(event: PolicyEvent): void {
   const span = trace.getActiveSpan();
   if (!span?.isRecording()) return;
   const attributes: Attributes = 'error' in event ? { 'error.type': errorType(event.error) } : {};

@@ -1,21 +1,13 @@
 import type { BatchObservableCallback, Meter } from '@opentelemetry/api';
-import type { Slots } from '../bulkhead/slots.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import { eventLabels } from './event-attributes.js';
 
 type Stop = () => void;
 
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
-const CIRCUIT_STATES = ['closed', 'open', 'half-open'];
-const BULKHEAD_GAUGES = {
-  active: 'Slots in use',
-  queued: 'Calls that wait for a slot',
-  limit: 'Slots in all',
-  saturated: 'Bulkheads, or partitions, that would turn a call away',
-} satisfies Partial<Record<keyof Slots, string>>;
 
 /** Synchronous instruments, whose last values still reach an exporter that flushes after shutdown. */
-function countActivity(meter: Meter, { host }: Runtime): Stop[] {
+function countActivity(meter: Meter, { services }: Runtime): Stop[] {
   const calls = meter.createCounter('resilience.calls', {
     description: 'Finished calls, by how they ended for the caller',
   });
@@ -28,58 +20,65 @@ function countActivity(meter: Meter, { host }: Runtime): Stop[] {
     description: 'What policies did: retries, timeouts, rejections, fallbacks, replays',
   });
   return [
-    host.finishedCalls.add(({ method, outcome, durationMs }) => {
+    services.finishedCalls.add(({ method, outcome, durationMs }) => {
       const labels = { method, outcome };
       calls.add(1, labels);
       duration.record(durationMs / 1000, labels);
     }),
-    host.events.add((event) => {
+    services.events.add((event) => {
       events.add(1, eventLabels(event));
     }),
   ];
 }
 
 /** Partitions are added up, never labelled: their number is up to the application's clients. */
-function observeState(meter: Meter, { states, host }: Runtime): Stop {
-  const breakers = meter.createObservableGauge('resilience.circuit_breaker.state', {
-    description: 'Breakers, or partitions, in each state',
-  });
+function observeState(meter: Meter, runtime: Runtime): Stop {
   const impairments = meter.createObservableGauge('resilience.impairments', {
     description: 'Things that the library is doing without, such as its distributed state',
   });
-  const bulkheads = Object.entries(BULKHEAD_GAUGES).map(([field, description]) => ({
-    field: field as keyof typeof BULKHEAD_GAUGES,
-    gauge: meter.createObservableGauge(`resilience.bulkhead.${field}`, { description }),
+  const kinds = runtime.inspect().map(({ definition, inspection }) => ({
+    definition,
+    inspection,
+    // The SDK may repeat a gauge's last value, so a policy that an update removed is reported as zero.
+    known: new Set<string>(),
+    fields: Object.entries(inspection.gauges).map(([field, { description, values }]) => {
+      const gauge = meter.createObservableGauge(`resilience.${inspection.metric}.${field}`, {
+        description,
+      });
+      return { field, values, gauge };
+    }),
   }));
-  // The SDK may repeat a gauge's last value, so a policy that an update removed is reported as zero.
-  const known = { circuitBreaker: new Set<string>(), bulkhead: new Set<string>() };
-  const byPolicy = <T>(
-    names: Set<string>,
-    found: { identity: { policy: string }; all(): T[] }[],
-  ): Map<string, T[]> => {
-    for (const { identity } of found) names.add(identity.policy);
-    return new Map([
-      ...[...names].map((policy): [string, T[]] => [policy, []]),
-      ...found.map((partitions): [string, T[]] => [partitions.identity.policy, partitions.all()]),
-    ]);
-  };
 
   const observe: BatchObservableCallback = (result) => {
-    result.observe(impairments, host.impairments.size);
-    for (const [policy, all] of byPolicy(known.circuitBreaker, states.of('circuitBreaker'))) {
-      const current = all.map(({ state }) => state);
-      for (const state of CIRCUIT_STATES) {
-        result.observe(breakers, current.filter((it) => it === state).length, { policy, state });
-      }
-    }
-    for (const [policy, all] of byPolicy(known.bulkhead, states.of('bulkhead'))) {
-      for (const { field, gauge } of bulkheads) {
-        const total = all.reduce((sum, slots) => sum + Number(slots[field]), 0);
-        result.observe(gauge, total, { policy });
+    result.observe(impairments, runtime.services.impairments.size);
+    for (const { definition, inspection, known, fields } of kinds) {
+      const current = new Map(runtime.states.of(definition).map((it) => [it.identity.policy, it]));
+      for (const policy of current.keys()) known.add(policy);
+      for (const policy of known) {
+        const readings =
+          current
+            .get(policy)
+            ?.all()
+            .map((state) => inspection.read(state)) ?? [];
+        for (const { field, values, gauge } of fields) {
+          const all = readings.map((it) => it[field]);
+          if (!values)
+            result.observe(
+              gauge,
+              all.reduce<number>((sum, it) => sum + Number(it), 0),
+              { policy },
+            );
+          for (const value of values ?? []) {
+            result.observe(gauge, all.filter((it) => it === value).length, {
+              policy,
+              [field]: value,
+            });
+          }
+        }
       }
     }
   };
-  const gauges = [breakers, impairments, ...bulkheads.map(({ gauge }) => gauge)];
+  const gauges = [impairments, ...kinds.flatMap(({ fields }) => fields.map(({ gauge }) => gauge))];
   meter.addBatchObservableCallback(observe, gauges);
   return () => {
     meter.removeBatchObservableCallback(observe, gauges);

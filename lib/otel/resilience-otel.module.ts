@@ -1,10 +1,10 @@
 import { type DynamicModule, Inject, Module, Optional } from '@nestjs/common';
 import { type MeterProvider, metrics } from '@opentelemetry/api';
 import * as v from 'valibot';
-import { RUNTIME } from '../application/tokens.js';
-import { options, parse, parsed } from '../core/options.js';
-import { isObject } from '../core/types.js';
+import { RUNTIME } from '../nest/application/tokens.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { options, parse, parsed } from '../support/options.js';
+import { isObject } from '../util/objects.js';
 import { addSpanEvent } from './event-attributes.js';
 import { recordMetrics } from './metrics.js';
 
@@ -25,7 +25,7 @@ const schema = options({
 /** A runtime reports once, however many modules import this one. */
 const reporters = new WeakMap<
   Runtime,
-  { provider: MeterProvider; chosen?: MeterProvider; stop: () => void }
+  { provider: MeterProvider; chosen?: MeterProvider; kinds: number; stop: () => void }
 >();
 
 /** Reports to OpenTelemetry: metrics, and an event on the active span for what a policy does. */
@@ -36,7 +36,7 @@ export class ResilienceOtelModule {
     @Inject(RUNTIME) private readonly runtime: Runtime,
     @Optional() @Inject(OPTIONS) private readonly given?: ResilienceOtelOptions,
   ) {
-    runtime.host.events.add(addSpanEvent);
+    runtime.services.events.add(addSpanEvent);
     this.report();
   }
 
@@ -62,9 +62,11 @@ export class ResilienceOtelModule {
     const current = reporters.get(this.runtime);
     const chosen = this.given?.meterProvider ?? current?.chosen;
     const provider = chosen ?? metrics.getMeterProvider();
-    if (current?.provider === provider) return;
+    // A provider that a factory makes may have brought a kind of policy with it.
+    const kinds = this.runtime.inspect().length;
+    if (current?.provider === provider && current.kinds === kinds) return;
     current?.stop();
     const stop = recordMetrics(provider.getMeter('nestjs-ballast'), this.runtime);
-    reporters.set(this.runtime, { provider, chosen, stop });
+    reporters.set(this.runtime, { provider, chosen, kinds, stop });
   }
 }

@@ -1,29 +1,19 @@
 import * as v from 'valibot';
-import type { CancelOnOptions } from '../core/client.js';
-import { isPolicy } from '../core/compose.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import type { ClassifierOptions } from '../core/host.js';
-import { callback, flag, name, options, parse, parsed } from '../core/options.js';
-import type { Policy } from '../core/policy.js';
-import type { TenantResolver } from '../core/tenant.js';
+import type { CancelOnOptions } from '../context/client.js';
+import type { ClassifierOptions } from '../context/services.js';
+import type { TenantResolver } from '../context/tenant.js';
+import type { PolicyDefinition } from '../contract/definition.js';
+import { type DistributedState, isDistributedState } from '../fleet/distributed-state.js';
 import type { ScopeFunction } from '../identity/credentials.js';
-import { isPlainObject } from '../core/types.js';
-import { type DistributedState, isDistributedState } from '../distributed/distributed-state.js';
 import {
   classList,
   type IdempotencyModuleOptions,
   idempotencyModuleSchema,
-} from '../idempotency/idempotency.options.js';
-import { merge } from './merge.js';
-import {
-  expand,
-  type Preset,
-  STAGE_KEYS,
-  type StageKey,
-  type StageOptions,
-  STAGES,
-  type Stages,
-} from './stages.js';
+} from '../policies/idempotency/idempotency.options.js';
+import { callback, flag, name, options, parse, parsed } from '../support/options.js';
+import { isObject, isPlainObject } from '../util/objects.js';
+import { BUILT_IN, withDefinitions } from './definitions.js';
+import { anyStages, checkPreset, type Layer, type Preset, type Stages } from './stages.js';
 
 export interface ResilienceModuleOptions extends ClassifierOptions {
   /** Fills in what decorators and presets leave out, and turns no stage on. Default: none. */
@@ -42,29 +32,31 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   idempotency?: IdempotencyModuleOptions;
   /** Where policies marked `distributed` meet: `new RedisDistributedState(client)`. Default: none. */
   distributedState?: DistributedState;
+  /** Your own kinds of policy, so that presets and `defaults` can have their stages. Default: none. */
+  definitions?: readonly PolicyDefinition[];
 }
 
-/** Stages that have been checked and spelt out. One that is off is absent. */
-export type Layer = Partial<Record<StageKey, StageOptions>> & { policies?: readonly Policy[] };
-
 export interface Configuration extends Omit<ResilienceModuleOptions, 'defaults' | 'presets'> {
+  /** The built-in ones too, outermost first. */
+  readonly definitions: readonly PolicyDefinition[];
   readonly defaults: Layer;
   readonly presets: ReadonlyMap<string, Layer>;
   /** For a plain `new Service()`, as in a unit test, where `distributed` has nothing to span. */
   readonly isOutsideApplication?: boolean;
 }
 
-const anyStages = Object.fromEntries(STAGE_KEYS.map((key) => [key, v.optional(v.unknown())]));
-const policyList = parsed('a list of policies, each with intercept(call, next)', (input) =>
-  Array.isArray(input) && input.every(isPolicy) ? input : undefined,
-);
-const presetSchema = options({ ...anyStages, policies: v.optional(policyList) });
-
 export const cancelOnSchema = options({ disconnect: v.optional(flag), deadline: v.optional(flag) });
 
 const moduleSchema = options({
   cancelOn: v.optional(cancelOnSchema),
-  defaults: v.optional(options(anyStages)),
+  defaults: v.optional(v.unknown()),
+  definitions: v.optional(
+    parsed('a list of what definePolicy returns', (input) =>
+      Array.isArray(input) && input.every((it) => isObject(it) && 'schema' in it)
+        ? input
+        : undefined,
+    ),
+  ),
   presets: v.optional(v.custom(isPlainObject, 'must be an object with a preset under each name')),
   permanentErrors: v.optional(classList),
   classify: v.optional(callback()),
@@ -81,43 +73,27 @@ const moduleSchema = options({
   ),
 });
 
-/** Checks the values that are given, and returns them without defaults, for merging. */
-export function checkStage(key: StageKey, input: unknown, where: string): StageOptions {
-  const expanded = expand(key, input);
-  parse(STAGES[key].schema, expanded, where);
-  return merge(expanded as object);
-}
-
-export function checkPreset(preset: Preset, where: string): Layer {
-  const { policies } = parse(presetSchema, preset, where);
-  const layer: Layer = policies ? { policies } : {};
-  for (const key of STAGE_KEYS) {
-    const input = preset[key];
-    if (input === undefined || input === false) continue;
-    const stage = (layer[key] = checkStage(key, input, `${where}.${key}`));
-    if ('name' in stage) {
-      const problem =
-        'it takes settings, not a name. Name the state in @Resilience(preset, { name }).';
-      throw new ResilienceConfigError(`${where}.${key}`, problem);
-    }
-  }
-  return layer;
-}
-
 export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}): Configuration {
   const where = 'ResilienceModule';
   const { cancelOn } = parse(moduleSchema, moduleOptions, where);
+  const definitions = withDefinitions(BUILT_IN, moduleOptions.definitions);
+  parse(
+    options({ defaults: options(anyStages(definitions)) }),
+    { defaults: moduleOptions.defaults ?? {} },
+    where,
+  );
   const presets = Object.entries(moduleOptions.presets ?? {}).map(
     ([preset, stages]) =>
       [
         parse(name, preset, `${where}: the name of a preset`),
-        checkPreset(stages, `${where}: presets.${preset}`),
+        checkPreset(definitions, stages, `${where}: presets.${preset}`),
       ] as const,
   );
   return {
     ...moduleOptions,
     cancelOn,
-    defaults: checkPreset(moduleOptions.defaults ?? {}, `${where}: defaults`),
+    definitions,
+    defaults: checkPreset(definitions, moduleOptions.defaults ?? {}, `${where}: defaults`),
     presets: new Map(presets),
   };
 }

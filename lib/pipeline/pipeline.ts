@@ -1,12 +1,15 @@
-import type { PriorityLevel, Site } from '../core/call.js';
-import type { CancelOnOptions } from '../core/client.js';
-import type { Host } from '../core/host.js';
-import { chain, type Next, type Policy } from '../core/policy.js';
-import { runWork } from '../core/run-work.js';
-import { MethodStats } from '../core/stats.js';
-import { TimeoutPolicy } from '../timeout/timeout.policy.js';
-import { Measure } from './measure.js';
-import type { ResolvedStages, StageRequest } from './resolve-stages.js';
+import { isDeepStrictEqual } from 'node:util';
+import type { CancelOnOptions } from '../context/client.js';
+import { measure } from '../context/measure.js';
+import type { MethodSite } from '../context/method-invocation.js';
+import type { ApplicationServices } from '../context/services.js';
+import { PRIORITY } from '../context/shared-keys.js';
+import type { BuildContext, Options } from '../contract/definition.js';
+import { chain } from '../core/chain.js';
+import type { Next, Policy } from '../core/contract.js';
+import { MethodStats } from '../support/stats/method-stats.js';
+import { kindOf } from './definitions.js';
+import type { ResolvedStage, ResolvedStages, StageRequest } from './resolve-stages.js';
 import type { SharedStates } from './shared-states.js';
 
 /** One link of a pipeline, for people to read. Durations are in milliseconds. */
@@ -16,100 +19,112 @@ export interface LinkDescription {
   readonly settings: Readonly<Record<string, unknown>>;
 }
 
-export interface Link {
-  readonly policy: Policy;
-  readonly describes: readonly LinkDescription[];
+export type BuiltLink = LinkDescription & { readonly policy: Policy };
+
+/** What the runtime gives to the pipelines that it builds. */
+export interface Builder {
+  readonly states: SharedStates;
+  readonly moduleOptions: Options;
+  readonly shared: Map<string, unknown>;
+  /** Goes around every pipeline, as the testing kit does. */
+  readonly outermost: Policy | undefined;
 }
 
-/** The links that come from decorators alone. They hold state, and no update changes them. */
-export interface FixedLinks {
-  readonly fallback?: Link;
-  readonly response?: Link;
-  readonly idempotent?: Link;
-  /** Reorders or wraps the links, where the usual chain does not fit. */
-  readonly arrange?: (links: Link[]) => Link[];
+function memo(values: Map<string, unknown>, key: string): BuildContext['keep'] {
+  return <T>(create: () => T): T => {
+    if (!values.has(key)) values.set(key, create());
+    return values.get(key) as T;
+  };
 }
 
-/** The chain of one method or preset. */
-export class Pipeline implements Site {
+/** The chain of one method, preset or client. */
+export class Pipeline implements MethodSite {
   readonly label: string;
-  stats = new MethodStats();
-  readonly priority: PriorityLevel | undefined;
+  readonly isHandler: boolean;
   readonly isDetached: boolean | undefined;
-  needsContext = true;
-  run: Next = runWork;
+  isTransparent = false;
+  stats = new MethodStats();
+  run: Next = chain([]);
   description: LinkDescription[] = [];
-  private timeouts: Partial<Record<'attempt' | 'total', TimeoutPolicy>> = {};
+  private readonly kept = new Map<string, unknown>();
+  private builtFrom: { stages: unknown; extras: unknown[] } | undefined;
 
   constructor(
-    readonly host: Host,
+    readonly services: ApplicationServices,
     readonly request: StageRequest,
-    readonly isHandler = false,
-    private fixed: FixedLinks = {},
-    private readonly freshLinks = (): FixedLinks => fixed,
+    /** Reorders or wraps the links, where the usual chain does not fit. */
+    private readonly arrange = (links: BuiltLink[]): BuiltLink[] => links,
   ) {
     this.label = request.label;
-    this.priority = request.own.priority ?? request.inherited?.priority;
+    this.isHandler = request.method?.transport !== undefined;
     this.isDetached = request.own.detached ?? request.inherited?.detached;
-  }
-
-  get isIdempotent(): boolean {
-    return this.fixed.idempotent !== undefined;
   }
 
   get cancelOn(): CancelOnOptions | undefined {
     const { own, inherited } = this.request;
     const given = own.cancelOn ?? inherited?.cancelOn;
-    return given && { ...this.host.cancelOn, ...given };
+    return given && { ...this.services.cancelOn, ...given };
   }
 
-  /** Forgets all that it has counted, cached and learnt. It must be assembled again. */
+  /** Forgets all that it has counted, cached and learnt. It must be built again. */
   reset(): void {
     this.stats = new MethodStats();
-    this.timeouts = {};
-    this.fixed = this.freshLinks();
+    this.kept.clear();
+    this.builtFrom = undefined;
   }
 
-  /** This is the pipeline's order. Calls in flight finish on the chain they began on. */
-  assemble({ stages, policies }: ResolvedStages, states: SharedStates): void {
-    const timeouts = stages.find(({ key }) => key === 'timeout')?.settings ?? {};
-    const stateful = stages.map((stage) => {
-      const policy = states.policyFor(stage);
-      const { key: kind, name, settings } = stage;
-      return policy && { policy, describes: [{ kind, name, settings }] };
-    });
-    const usual = [
-      this.fixed.fallback,
-      this.fixed.response,
-      this.timeoutLink('total', timeouts.total),
-      this.fixed.idempotent,
-      ...stateful,
-      this.timeoutLink('attempt', timeouts.attempt),
-      ...policies.map((policy) => ({
-        policy,
-        describes: [{ kind: 'custom', name: policy.constructor.name, settings: {} }],
-      })),
-    ].filter((link) => link !== undefined);
-    const links = this.fixed.arrange?.(usual) ?? usual;
-
-    this.description = links.flatMap(({ describes }) => describes);
-    this.needsContext =
-      this.priority !== undefined || this.description.some(({ kind }) => kind !== 'circuitBreaker');
-    this.run = chain([new Measure(this.stats), ...links.map(({ policy }) => policy)]);
-  }
-
-  private timeoutLink(kind: 'attempt' | 'total', limit: unknown): Link | undefined {
-    if (limit === undefined) return undefined;
-    const name = this.label;
-    const policy = (this.timeouts[kind] ??= new TimeoutPolicy(limit as number, { name }));
-    policy.kind = kind;
-    policy.configure(limit);
-    const settings = {
-      limit,
-      get currentMs(): number {
-        return policy.limitMs;
-      },
+  /** Does nothing if nothing has changed. Calls in flight finish on the chain they began on. */
+  build({ stages, policies }: ResolvedStages, builder: Builder): void {
+    const { outermost } = builder;
+    const from = {
+      stages: stages.map(({ definition, name, options }) => [definition, name, options]),
+      extras: [policies, outermost],
     };
-    return { policy, describes: [{ kind: `${kind}Timeout`, name, settings }] };
+    const isSame = this.builtFrom?.extras.every((it, index) => it === from.extras[index]);
+    if (isSame && isDeepStrictEqual(this.builtFrom?.stages, from.stages)) return;
+
+    const links = this.arrange([
+      ...stages.flatMap((stage) => this.link(stage, stages, builder) ?? []),
+      ...(policies ?? []).map((policy) => ({
+        policy,
+        kind: 'custom',
+        name: policy.constructor.name,
+        settings: {},
+      })),
+    ]);
+    const priority = this.request.own.priority ?? this.request.inherited?.priority;
+    const prioritise: Policy | undefined = priority && {
+      cooperative: true,
+      intercept: (call, next) => next(call.with(PRIORITY, priority)),
+    };
+    const all = [measure, outermost, prioritise, ...links.map(({ policy }) => policy)];
+    this.run = chain(all.filter((policy) => policy !== undefined));
+    this.description = links.map(({ kind, name, settings }) => ({ kind, name, settings }));
+    this.isTransparent = !policies && stages.every(({ definition }) => definition.isTransparent);
+    this.builtFrom = from;
+  }
+
+  private link(
+    stage: ResolvedStage,
+    all: ResolvedStage[],
+    builder: Builder,
+  ): BuiltLink | undefined {
+    const { definition, name, where, options, settings } = stage;
+    const { moduleOptions } = builder;
+    const kind = kindOf(definition);
+    const alike = all.filter((it) => it.definition === definition);
+    const link = definition.create(settings, {
+      label: this.label,
+      where,
+      method: this.request.method,
+      services: this.services,
+      options,
+      moduleOptions,
+      states: builder.states.for(stage, moduleOptions) as never,
+      isStacked: stage !== alike.at(-1),
+      keep: memo(this.kept, `${kind} ${alike.indexOf(stage)}`),
+      share: memo(builder.shared, kind),
+    });
+    return link && { kind, name, settings, ...link };
   }
 }

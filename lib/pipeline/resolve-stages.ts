@@ -1,48 +1,57 @@
-import * as v from 'valibot';
-import { canonical } from '../core/fingerprint.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import type { Host } from '../core/host.js';
-import { flag, parse } from '../core/options.js';
-import type { Policy } from '../core/policy.js';
-import { NEEDS_DISTRIBUTED_STATE } from '../core/stateful.policy.js';
-import type { Declared } from './declaration.js';
-import { merge } from './merge.js';
-import type { Configuration, Layer } from './module-options.js';
-import { STAGE_KEYS, type StageKey, type StageOptions, STAGES } from './stages.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import type { CancelOnOptions } from '../context/client.js';
+import type { PriorityLevel } from '../context/shared-keys.js';
+import type { Options, PolicyDefinition } from '../contract/definition.js';
+import type { Method } from '../contract/method.js';
+import type { Policy } from '../core/contract.js';
+import { merge } from '../support/merge.js';
+import type { Configuration } from './module-options.js';
+import { type Layer, settingsOf } from './stages.js';
 
-/** A method or a preset, as far as its stages go. */
+/** What the decorators on one method, or on one controller class, ask for. */
+export interface Declared {
+  /** By key, the options of each policy of that kind. */
+  stages: Record<string, Options[] | undefined>;
+  /** Those among them that are the user's own. */
+  definitions?: PolicyDefinition[];
+  preset?: { readonly preset: string; readonly name?: string };
+  priority?: PriorityLevel;
+  cancelOn?: CancelOnOptions;
+  detached?: boolean;
+  /** For the log, where the decorators do not say for certain in which order they stand. */
+  assumedOrder?: string;
+}
+
+/** A method, a preset or a client that wants a pipeline. */
 export interface StageRequest {
   readonly label: string;
-  readonly own: Omit<Declared, 'fallbacks' | 'degrades'>;
+  readonly own: Declared;
   /** What its controller class declares. */
-  readonly inherited?: Omit<Declared, 'fallbacks' | 'degrades'>;
-  /** Names it, if running it twice is not known to be safe. */
-  readonly unsafeWrite?: string;
-  readonly hasIdempotent?: boolean;
-  readonly handlerSends?: boolean;
+  readonly inherited?: Declared;
+  readonly method?: Method;
 }
 
 export interface ResolvedStage {
-  readonly key: StageKey;
+  readonly definition: PolicyDefinition;
   readonly name: string;
   readonly where: string;
   /** It only names a state, and takes that state's settings from wherever they are given. */
   readonly isReference: boolean;
   /** Every layer merged, as the user wrote it. */
-  options: StageOptions;
+  options: Options;
   /** The same, parsed and with defaults. */
-  settings: StageOptions;
+  settings: Options;
 }
 
 export interface ResolvedStages {
   readonly stages: ResolvedStage[];
-  readonly policies: readonly Policy[];
+  readonly policies: readonly Policy[] | undefined;
   readonly warnings: string[];
 }
 
 function presetOf({ label, own, inherited }: StageRequest, { presets }: Configuration): Layer {
   const wanted = (own.preset ?? inherited?.preset)?.preset;
-  const preset = wanted === undefined ? {} : presets.get(wanted);
+  const preset = wanted === undefined ? { stages: {} } : presets.get(wanted);
   if (preset) return preset;
   const known = [...presets.keys()].join(', ');
   throw new ResilienceConfigError(
@@ -54,133 +63,71 @@ function presetOf({ label, own, inherited }: StageRequest, { presets }: Configur
   );
 }
 
-function resolveStage(
-  key: StageKey,
-  request: StageRequest,
+function stagesOf(
+  definition: PolicyDefinition,
+  { label, own, inherited }: StageRequest,
   preset: Layer,
   defaults: Layer,
-): ResolvedStage | undefined {
-  const { label, own, inherited } = request;
-  const { decorator, state, repeats } = STAGES[key];
-  const fromPreset = preset[key];
+): ResolvedStage[] {
+  const { key, decorator, state } = definition;
+  const fromPreset = preset.stages[key];
   const written =
     own.stages[key] ?? (own.preset && fromPreset ? undefined : inherited?.stages[key]);
-  if (!written && !fromPreset) return undefined;
-
-  const { name, ...given } = written ?? {};
-  const describesState = Object.keys(given).some((option) => state?.describedBy(option));
-  const overrides = repeats
-    ? describesState || 'partitionBy' in given
-    : Object.keys(given).length > 0;
   const applied = own.preset ?? inherited?.preset;
-  const sharedName = state && fromPreset && !overrides && (applied?.name ?? applied?.preset);
-  return {
-    key,
-    name: typeof name === 'string' ? name : sharedName || label,
-    where: written ? `@${decorator} on ${label}` : `${key} of preset ${applied?.preset ?? ''}`,
-    isReference: name !== undefined && !describesState && !fromPreset,
-    options: merge(defaults[key], fromPreset, given),
-    settings: {},
-  };
+  const where = written ? `@${decorator} on ${label}` : `${key} of preset ${applied?.preset ?? ''}`;
+
+  const stages = (written ?? (fromPreset ? [{}] : [])).map((entry: Options): ResolvedStage => {
+    const { name, ...given } = entry;
+    const names = Object.keys(given);
+    const setsState = names.some((option) => describesState(definition, option));
+    const overrides = state?.only ? setsState || 'partitionBy' in given : names.length > 0;
+    const sharedName = state && fromPreset && !overrides && (applied?.name ?? applied?.preset);
+    const options = definition.decoratorOnly
+      ? entry
+      : merge(defaults.stages[key], fromPreset, given);
+    return {
+      definition,
+      name: typeof name === 'string' ? name : sharedName || label,
+      where,
+      isReference: name !== undefined && !setsState && !fromPreset,
+      options,
+      settings: settingsOf(definition, options, where),
+    };
+  });
+  // A tenant waits for its own limit before the common one. One order everywhere rules out a deadlock.
+  const rank = ({ options, name }: ResolvedStage): string =>
+    (options.partitionBy ? 'a' : 'b') + name;
+  return state ? stages.sort((a, b) => (rank(a) < rank(b) ? -1 : 1)) : stages;
 }
 
-/** Merges decorators, preset and defaults. `agreeOnNames` completes the result. */
+/** Merges decorators, preset and defaults. `checkSharedState` completes the result. */
 export function resolveStages(request: StageRequest, configuration: Configuration): ResolvedStages {
+  const { label, own, method } = request;
+  const { definitions, defaults } = configuration;
   const preset = presetOf(request, configuration);
-  const resolved: ResolvedStages = { stages: [], policies: preset.policies ?? [], warnings: [] };
-  for (const key of STAGE_KEYS) {
-    const stage = resolveStage(key, request, preset, configuration.defaults);
-    if (!stage) continue;
-    const objection = objectionTo(stage, request);
-    if (!objection) resolved.stages.push(stage);
-    else if (request.own.stages[key]) throw new ResilienceConfigError(stage.where, objection);
-    else
-      resolved.warnings.push(
-        `${request.label} is left without the ${key} of its class or preset: ${objection}`,
-      );
-  }
-  return resolved;
+  const wanted = definitions.flatMap((definition) =>
+    stagesOf(definition, request, preset, defaults),
+  );
+  const siblings = Object.fromEntries(
+    wanted.map(({ definition, settings }) => [definition.key, settings]),
+  );
+  const warnings: string[] = [];
+  const stages = wanted.filter(({ definition, settings, where }) => {
+    const { key } = definition;
+    const isOwn = own.stages[key] !== undefined;
+    const objection = definition.check?.(settings, { method, siblings, isOwn });
+    if (objection && isOwn) throw new ResilienceConfigError(where, objection);
+    if (objection && method)
+      warnings.push(`${label} is left without the ${key} of its class or preset: ${objection}`);
+    return !objection;
+  });
+  return { stages, policies: preset.policies, warnings };
 }
 
-function objectionTo(
-  { key, options }: ResolvedStage,
-  { unsafeWrite, hasIdempotent, handlerSends }: StageRequest,
-): string | undefined {
-  const { repeats, decorator } = STAGES[key];
-  if (key === 'hedge' && hasIdempotent) {
-    return '@Hedge runs the method twice at once, which @Idempotent is there to prevent.';
-  }
-  if (key === 'hedge' && handlerSends) {
-    return 'two attempts would write to one response. Return the result instead of taking @Res().';
-  }
-  if (!repeats || !unsafeWrite || v.safeParse(flag, options.idempotent).output === true)
-    return undefined;
+/** Whether an option describes the shared state, rather than one method's use of it. */
+export function describesState({ state }: PolicyDefinition, option: string): boolean {
   return (
-    `running a ${unsafeWrite} twice may repeat its writes. If that is safe, ` +
-    `write @${decorator}({ idempotent: true }); or move @${decorator} to the call that may fail.`
+    state?.only?.includes(option) ??
+    !['name', 'partitionBy', ...(state?.except ?? [])].includes(option)
   );
-}
-
-function stateOptions(key: StageKey, options: StageOptions): StageOptions {
-  return Object.fromEntries(
-    Object.entries(options).filter(([option]) => STAGES[key].state?.describedBy(option)),
-  );
-}
-
-function disagreement(a: ResolvedStage, b: ResolvedStage): string | undefined {
-  if ('partitionBy' in a.options !== 'partitionBy' in b.options) return 'partitionBy';
-  return Object.keys(stateOptions(a.key, { ...a.settings, ...b.settings })).find(
-    (option) => canonical(a.settings[option]) !== canonical(b.settings[option]),
-  );
-}
-
-/** A limit that was meant for the fleet must not quietly become one for each instance. */
-export function checkDistributed(
-  stages: readonly ResolvedStage[],
-  { distributedState, isOutsideApplication }: Configuration,
-): void {
-  const stage = stages.find(({ settings }) => settings.distributed);
-  if (!stage || distributedState || isOutsideApplication) return;
-  throw new ResilienceConfigError(stage.where, NEEDS_DISTRIBUTED_STATE);
-}
-
-/** Without a resolver, every call would be in one partition. */
-export function checkTenant(stages: readonly ResolvedStage[], { tenant, providerOf }: Host): void {
-  const stage = stages.find(({ settings }) => settings.partitionBy === 'tenant');
-  if (!stage || tenant || !providerOf) return;
-  const problem = `partitionBy: 'tenant' needs forRoot({ tenant: (request) => … }).`;
-  throw new ResilienceConfigError(stage.where, problem);
-}
-
-export function stateId({ key, name }: Pick<ResolvedStage, 'key' | 'name'>): string {
-  return `${key} ${name}`;
-}
-
-/** Parses every stage, and checks that all users of a name mean the same state by it. */
-export function agreeOnNames(stages: readonly ResolvedStage[]): void {
-  const declared = new Map<string, ResolvedStage>();
-  const declarationsFirst = [false, true].flatMap((isReference) =>
-    stages.filter((stage) => stage.isReference === isReference),
-  );
-  for (const stage of declarationsFirst) {
-    const { schema, problemWith, state } = STAGES[stage.key];
-    const first = state && declared.get(stateId(stage));
-    if (first && stage.isReference) {
-      const { recordIf } = first.options;
-      stage.options = { recordIf, ...stage.options, ...stateOptions(stage.key, first.options) };
-      stage.options = merge(stage.options);
-    }
-    stage.settings = parse(schema, stage.options, stage.where, problemWith);
-    if (!first) declared.set(stateId(stage), stage);
-
-    const option = first && disagreement(first, stage);
-    if (option) {
-      throw new ResilienceConfigError(
-        stage.where,
-        `"${stage.name}" is configured in two ways: option "${option}" differs from ` +
-          `${first.where}. Give the settings in one place and only the name elsewhere ` +
-          '(with partitionBy, if it has one), or use two names.',
-      );
-    }
-  }
 }

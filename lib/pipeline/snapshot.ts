@@ -1,7 +1,8 @@
-import type { CircuitState } from '../circuit-breaker/breaker.js';
-import { named } from '../core/partitions.js';
-import type { CallOutcome } from '../core/stats.js';
-import { isPlainObject } from '../core/types.js';
+import type { PolicyEvent } from '../core/contract.js';
+import type { CircuitState } from '../policies/circuit-breaker/breaker.js';
+import { named } from '../support/partitions.js';
+import type { CallOutcome } from '../support/stats/method-stats.js';
+import { isPlainObject } from '../util/objects.js';
 import type { LinkDescription, Pipeline } from './pipeline.js';
 import type { Runtime } from './runtime.js';
 
@@ -18,16 +19,14 @@ export interface MethodSnapshot {
   readonly latencyMs?: { readonly p50: number; readonly p90: number; readonly p99: number };
 }
 
-export interface CircuitBreakerSnapshot {
-  readonly policy: string;
-  readonly partition?: string;
+type Named = Omit<PolicyEvent, 'type'>;
+
+export interface CircuitBreakerSnapshot extends Named {
   readonly state: CircuitState;
   readonly critical: boolean;
 }
 
-export interface BulkheadSnapshot {
-  readonly policy: string;
-  readonly partition?: string;
+export interface BulkheadSnapshot extends Named {
   readonly active: number;
   readonly queued: number;
   readonly limit: number;
@@ -35,10 +34,18 @@ export interface BulkheadSnapshot {
   readonly saturated: boolean;
 }
 
+export interface RateLimitSnapshot extends Named {
+  /** The attempts that this instance started in the last `interval`. */
+  readonly used: number;
+  readonly queued: number;
+  readonly limit: number;
+}
+
 /** Plain data. A partitioned policy has one entry for each partition that it holds. */
 export interface ResilienceSnapshot {
   readonly methods: readonly MethodSnapshot[];
   readonly circuitBreakers: readonly CircuitBreakerSnapshot[];
+  readonly rateLimits: readonly RateLimitSnapshot[];
   readonly bulkheads: readonly BulkheadSnapshot[];
 }
 
@@ -59,34 +66,15 @@ export function methodSnapshot({ label, description, stats }: Pipeline): MethodS
   };
 }
 
-export function circuitBreakerSnapshots({ states }: Runtime): CircuitBreakerSnapshot[] {
-  return states
-    .of('circuitBreaker')
-    .flatMap((partitions) => partitions.all())
-    .map(({ identity, state, settings }) => ({
-      ...named(identity),
-      state,
-      critical: settings.critical,
-    }));
-}
-
-export function bulkheadSnapshots({ states }: Runtime): BulkheadSnapshot[] {
-  return states
-    .of('bulkhead')
-    .flatMap((partitions) => partitions.all())
-    .map(({ identity, active, queued, limit, saturated }) => ({
-      ...named(identity),
-      active,
-      queued,
-      limit,
-      saturated,
-    }));
-}
-
 export function snapshotOf(runtime: Runtime): ResilienceSnapshot {
-  return {
-    methods: runtime.pipelines.map(methodSnapshot),
-    circuitBreakers: circuitBreakerSnapshots(runtime),
-    bulkheads: bulkheadSnapshots(runtime),
-  };
+  const sections = runtime
+    .inspect()
+    .map(({ inspection, all }): [string, unknown] => [
+      inspection.section,
+      all
+        .flatMap((states) => states.all())
+        .map((state) => ({ ...named(state.identity), ...inspection.read(state) })),
+    ]);
+  const methods = runtime.pipelines.map(methodSnapshot);
+  return { methods, ...Object.fromEntries(sections) } as unknown as ResilienceSnapshot;
 }

@@ -1,30 +1,23 @@
-import { BulkheadPolicy } from '../bulkhead/bulkhead.policy.js';
+import * as v from 'valibot';
+import { ResilienceConfigError } from '../classify/errors.js';
+import type { Options, PolicyDefinition } from '../contract/definition.js';
+import type { Policy } from '../core/contract.js';
+import type { BulkheadOptions } from '../policies/bulkhead/bulkhead.options.js';
+import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
+import type { HedgeOptions } from '../policies/hedge/hedge.options.js';
+import type { OutboundRateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
+import type { RetryOptions } from '../policies/retry/retry.options.js';
+import type { TimeoutOptions } from '../policies/timeout/timeout.options.js';
+import { merge } from '../support/merge.js';
 import {
-  type BulkheadOptions,
-  bulkheadProblem,
-  bulkheadSchema,
-} from '../bulkhead/bulkhead.options.js';
-import {
-  type CircuitBreakerOptions,
-  circuitBreakerProblem,
-  circuitBreakerSchema,
-} from '../circuit-breaker/circuit-breaker.options.js';
-import { CircuitBreakerPolicy } from '../circuit-breaker/circuit-breaker.policy.js';
-import { type Duration, type Numeric, type Schema, toMilliseconds } from '../core/options.js';
-import type { Policy } from '../core/policy.js';
-import type { StatefulPolicy } from '../core/stateful.policy.js';
-import { isObject, type UserValue } from '../core/types.js';
-import { type HedgeOptions, hedgeProblem, hedgeSchema } from '../hedge/hedge.options.js';
-import { HedgePolicy } from '../hedge/hedge.policy.js';
-import {
-  type OutboundRateLimitOptions,
-  rateLimitProblem,
-  rateLimitSchema,
-} from '../rate-limit/rate-limit.options.js';
-import { OutboundRateLimitPolicy } from '../rate-limit/rate-limit.policy.js';
-import { type RetryOptions, retryProblem, retrySchema } from '../retry/retry.options.js';
-import { RetryPolicy } from '../retry/retry.policy.js';
-import { type TimeoutOptions, timeoutProblem, timeoutSchema } from '../timeout/timeout.options.js';
+  type Duration,
+  type Numeric,
+  options,
+  parse,
+  parsed,
+  toMilliseconds,
+} from '../support/options.js';
+import { isObject } from '../util/objects.js';
 
 type Unnamed<Options> = Omit<Options, 'name'>;
 
@@ -50,94 +43,28 @@ export interface Preset extends Stages {
   policies?: readonly Policy[];
 }
 
-export type StageKey = keyof Stages;
-export type StageOptions = Readonly<Record<string, unknown>>;
-
-export interface Stage {
-  readonly decorator: string;
-  readonly schema: Schema<StageOptions>;
-  readonly problemWith?: (settings: UserValue) => string | undefined;
-  /** The option that a bare number stands for. */
-  readonly shorthand?: string;
-  /** Whether it may run the method more than once for one call. */
-  readonly repeats?: boolean;
-  readonly state?: {
-    /** Whether an option describes the shared state, rather than one method's use of it. */
-    readonly describedBy: (option: string) => boolean;
-    readonly createPolicy: (options: UserValue) => StatefulPolicy<UserValue, UserValue>;
-  };
+/** Stages that have been checked and spelt out. One that is off is absent. */
+export interface Layer {
+  readonly stages: Readonly<Record<string, Options | undefined>>;
+  readonly policies?: readonly Policy[];
 }
 
-const isBudgetOption = (option: string): boolean =>
-  option === 'budget' || option === 'maxPartitions';
-const isStateOption = (option: string): boolean =>
-  !['name', 'partitionBy', 'recordIf'].includes(option);
+export function isPolicy(value: unknown): value is Policy {
+  return isObject(value) && typeof value.intercept === 'function';
+}
 
-/** Outermost first. The timeout stands for two links: the total before these, the attempt after. */
-export const STAGES: Record<StageKey, Stage> = {
-  retry: {
-    decorator: 'Retry',
-    schema: retrySchema,
-    problemWith: retryProblem,
-    shorthand: 'attempts',
-    repeats: true,
-    state: {
-      describedBy: isBudgetOption,
-      createPolicy: (options: RetryOptions) => new RetryPolicy(options),
-    },
-  },
-  hedge: {
-    decorator: 'Hedge',
-    schema: hedgeSchema,
-    problemWith: hedgeProblem,
-    shorthand: 'delay',
-    repeats: true,
-    state: {
-      describedBy: isBudgetOption,
-      createPolicy: (options: HedgeOptions) => new HedgePolicy(options),
-    },
-  },
-  circuitBreaker: {
-    decorator: 'CircuitBreaker',
-    schema: circuitBreakerSchema,
-    problemWith: circuitBreakerProblem,
-    state: {
-      describedBy: isStateOption,
-      createPolicy: (options: CircuitBreakerOptions) => new CircuitBreakerPolicy(options),
-    },
-  },
-  outboundRateLimit: {
-    decorator: 'OutboundRateLimit',
-    schema: rateLimitSchema,
-    problemWith: rateLimitProblem,
-    state: {
-      describedBy: isStateOption,
-      createPolicy: (options: OutboundRateLimitOptions) => new OutboundRateLimitPolicy(options),
-    },
-  },
-  bulkhead: {
-    decorator: 'Bulkhead',
-    schema: bulkheadSchema,
-    problemWith: bulkheadProblem,
-    shorthand: 'maxConcurrent',
-    state: {
-      describedBy: isStateOption,
-      createPolicy: (options: BulkheadOptions) => new BulkheadPolicy(options),
-    },
-  },
-  timeout: {
-    decorator: 'Timeout',
-    schema: timeoutSchema,
-    problemWith: timeoutProblem,
-    shorthand: 'attempt',
-  },
-};
+const policyList = parsed('a list of policies, each with intercept(call, next)', (input) =>
+  Array.isArray(input) && input.every(isPolicy) ? input : undefined,
+);
 
-export const STAGE_KEYS = Object.keys(STAGES) as StageKey[];
+/** Entries of a schema that takes any value for each stage. */
+export function anyStages(definitions: readonly PolicyDefinition[]): v.ObjectEntries {
+  const stages = definitions.filter(({ decoratorOnly }) => !decoratorOnly);
+  return Object.fromEntries(stages.map(({ key }) => [key, v.optional(v.unknown())]));
+}
 
 /** Spells a stage's short forms out. What is none of them is left for the schema to refuse. */
-export function expand(key: StageKey, input: unknown): unknown {
-  const { shorthand, state } = STAGES[key];
+function expand({ shorthand, state }: PolicyDefinition, input: unknown): unknown {
   if (input === undefined || input === true) return {};
   if (isObject(input)) return input;
   // Text that reads as a number or a duration is a value, or a slip: never a name.
@@ -147,4 +74,36 @@ export function expand(key: StageKey, input: unknown): unknown {
     !(shorthand && /^\s*\d/.test(input));
   if (state && isName) return { name: input };
   return shorthand ? { [shorthand]: input } : input;
+}
+
+export function settingsOf({ schema }: PolicyDefinition, given: unknown, where: string): Options {
+  return parse<unknown>(schema, given, where) as Options;
+}
+
+/** Checks the values that are given, and returns them without defaults, for merging. */
+export function checkStage(definition: PolicyDefinition, input: unknown, where: string): Options {
+  const expanded = expand(definition, input);
+  parse(definition.schema, expanded, where);
+  return merge(expanded as object);
+}
+
+export function checkPreset(
+  definitions: readonly PolicyDefinition[],
+  preset: Preset,
+  where: string,
+): Layer {
+  const schema = options({ ...anyStages(definitions), policies: v.optional(policyList) });
+  const { policies } = parse(schema, preset, where);
+  const stages: Record<string, Options> = {};
+  for (const definition of definitions) {
+    const { key } = definition;
+    const input: unknown = Reflect.get(preset, key);
+    if (input === undefined || input === false) continue;
+    if ('name' in (stages[key] = checkStage(definition, input, `${where}.${key}`))) {
+      const problem =
+        'it takes settings, not a name. Name the state in @Resilience(preset, { name }).';
+      throw new ResilienceConfigError(`${where}.${key}`, problem);
+    }
+  }
+  return { stages, policies };
 }

@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { ResilienceConfigError } from '../core/errors.js';
-import { processWide } from '../core/process-wide.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { processWide } from '../util/process-wide.js';
 import type { PostgresClient } from './postgres-client.js';
 
 const current = processWide('transaction', () => new AsyncLocalStorage<{ open?: object }>());

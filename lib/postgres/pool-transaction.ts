@@ -1,4 +1,4 @@
-import { ignore } from '../core/types.js';
+import { ignore } from '../util/objects.js';
 import type { PooledClient, PostgresPool } from './postgres-client.js';
 
 export function rolledBackAtCommit(): Error {

@@ -1,4 +1,4 @@
-import type { UserValue } from '../core/types.js';
+import type { UserValue } from '../util/objects.js';
 
 // Described by shape, so that our types need neither pg nor @types/pg installed.
 

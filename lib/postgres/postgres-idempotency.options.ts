@@ -9,8 +9,8 @@ import {
   options,
   parsed,
   wholeNumber,
-} from '../core/options.js';
-import type { UserValue } from '../core/types.js';
+} from '../support/options.js';
+import type { UserValue } from '../util/objects.js';
 
 export type RunSql = (sql: string, values: UserValue[]) => PromiseLike<unknown>;
 

@@ -1,13 +1,13 @@
 import { Logger } from '@nestjs/common';
+import { messageOf, ResilienceConfigError } from '../classify/errors.js';
 import { now } from '../core/clock.js';
-import { messageOf, ResilienceConfigError } from '../core/errors.js';
-import { parse } from '../core/options.js';
-import { isObject } from '../core/types.js';
 import type {
   ClaimResult,
   IdempotencyClaim,
   IdempotencyStore,
-} from '../idempotency/idempotency-store.js';
+} from '../policies/idempotency/idempotency-store.js';
+import { parse } from '../support/options.js';
+import { isObject } from '../util/objects.js';
 import type { PostgresPool } from './postgres-client.js';
 import {
   type PostgresIdempotencyStoreOptions,
@@ -19,7 +19,7 @@ import { Table } from './table.js';
 import { Transactions } from './transactions.js';
 
 const NAME = 'PostgresIdempotencyStore';
-/** A bid that loses this many races for a row has a rival at work on it. */
+/** A claim that loses this many races for a row has a rival at work on it. */
 const MAX_ROUNDS = 3;
 
 const logger = new Logger(NAME);

@@ -1,4 +1,4 @@
-import { digest } from '../core/digest.js';
+import { digest } from '../support/values/digest.js';
 
 export interface Statement {
   /** For preparing it. One name always means one text. */

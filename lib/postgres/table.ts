@@ -1,4 +1,4 @@
-import { isObject } from '../core/types.js';
+import { isObject } from '../util/objects.js';
 import type { PostgresPool } from './postgres-client.js';
 import { type Statement, tableSql } from './statements.js';
 

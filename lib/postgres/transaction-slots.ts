@@ -1,4 +1,4 @@
-import { LinkedList } from '../core/linked-list.js';
+import { LinkedList } from '../support/collections/linked-list.js';
 
 const MAX_WAITING = 10_000;
 

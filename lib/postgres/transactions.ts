@@ -1,8 +1,8 @@
+import { ResilienceConfigError } from '../classify/errors.js';
+import { currentCall } from '../context/current-call.js';
 import { backgroundTimer } from '../core/clock.js';
-import { currentCall } from '../core/context.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import { isObject } from '../core/types.js';
-import type { IdempotencyClaim } from '../idempotency/idempotency-store.js';
+import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
+import { isObject } from '../util/objects.js';
 import { isInTransaction, withTransaction } from './current-transaction.js';
 import { poolTransaction, rolledBackAtCommit } from './pool-transaction.js';
 import type { PostgresPool } from './postgres-client.js';

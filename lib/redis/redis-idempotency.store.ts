@@ -1,15 +1,15 @@
 import * as v from 'valibot';
-import { name, options, parse } from '../core/options.js';
 import type {
   ClaimResult,
   IdempotencyClaim,
   IdempotencyStore,
-} from '../idempotency/idempotency-store.js';
+} from '../policies/idempotency/idempotency-store.js';
+import { name, options, parse } from '../support/options.js';
 import { EvictionCheck } from './eviction-check.js';
 import { CLAIM, COMPLETE, RELEASE, RENEW } from './idempotency-scripts.js';
 import type { RedisClient } from './redis-client.js';
 import { type RunScript, type Script, scriptRunner } from './script-runner.js';
-import { type SetIfAbsent, setIfAbsent } from './set-if-absent.js';
+import { setIfAbsent, type SetIfAbsent } from './set-if-absent.js';
 
 export interface RedisIdempotencyStoreOptions {
   /** Goes before each key. Default: `'ballast:idempotency:'`. */

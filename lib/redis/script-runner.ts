@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { ResilienceConfigError, messageOf } from '../core/errors.js';
-import { isObject } from '../core/types.js';
+import { messageOf, ResilienceConfigError } from '../classify/errors.js';
+import { isObject } from '../util/objects.js';
 import type { RedisClient } from './redis-client.js';
 
 export interface Script {

@@ -1,4 +1,4 @@
-import { messageOf } from '../core/errors.js';
+import { messageOf } from '../classify/errors.js';
 import type { RedisClient } from './redis-client.js';
 
 interface Setter {

@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { flag, options, parsed, percent, wholeNumber } from '../core/options.js';
+import { flag, options, parsed, percent, wholeNumber } from '../support/options.js';
 
 export interface FaultOptions {
   /** How many attempts it strikes before it wears off. Default: no limit. */

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { concatMap, dematerialize, isObservable, materialize } from 'rxjs';
-import type { Call, Work } from '../core/call.js';
-import { queueUp } from '../core/wait.js';
+import { queueUp } from '../contract/waiting.js';
+import type { Call, Work } from '../core/contract.js';
 import type { FaultSettings } from './fault.options.js';
 
 /** A fault that has been injected. */

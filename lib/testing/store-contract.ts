@@ -1,6 +1,6 @@
 import * as v from 'valibot';
-import { callback, flag, options, parse } from '../core/options.js';
-import type { IdempotencyStore } from '../idempotency/idempotency-store.js';
+import type { IdempotencyStore } from '../policies/idempotency/idempotency-store.js';
+import { callback, flag, options, parse } from '../support/options.js';
 import { claimRules } from './claim-rules.js';
 import { expiryRules } from './expiry-rules.js';
 import { transactionRules } from './transaction-rules.js';

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { ResilienceConfigError } from '../core/errors.js';
+import { ResilienceConfigError } from '../classify/errors.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 
 /** What a method answers to: `Class.method`, its preset, and the names of its policies. */

@@ -1,12 +1,13 @@
 import type { INestApplicationContext } from '@nestjs/common';
-import { RUNTIME } from '../application/tokens.js';
-import type { Call, Work } from '../core/call.js';
-import { ResilienceConfigError } from '../core/errors.js';
-import type { ResilienceEvent } from '../core/events.js';
-import { type Duration, duration, parse } from '../core/options.js';
-import { processWide } from '../core/process-wide.js';
-import { guarded } from '../core/types.js';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { BACKOFF } from '../context/shared-keys.js';
+import type { Call, Work } from '../core/contract.js';
+import { RUNTIME } from '../nest/application/tokens.js';
+import type { ResilienceEvent } from '../pipeline/definitions.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { duration, type Duration, parse } from '../support/options.js';
+import { guarded } from '../util/objects.js';
+import { processWide } from '../util/process-wide.js';
 import { type Fault, InjectedFault } from './fault.js';
 import {
   type FailOptions,
@@ -32,13 +33,23 @@ function connectionError(target: string, afterWork: boolean): Error {
  */
 export class ResilienceTestKit {
   private faults: InjectedFault[] = [];
+  private skipsBackoff = false;
   private collected: ResilienceEvent[] = [];
 
   /** @internal */
   constructor(private readonly runtime: Runtime) {
-    runtime.host.interpose = (work) => (call) => this.withFaults(call, work);
-    runtime.host.events.add((event) => {
-      if (this.collected.length <= MAX_EVENTS) this.collected.push(event);
+    const wrap =
+      (work: Work) =>
+      (call: Call): unknown =>
+        this.withFaults(call, work);
+    const backoff = (ms: number): number => (this.skipsBackoff ? 0 : ms);
+    runtime.outermost = {
+      cooperative: true,
+      intercept: (call, next) => next(call.derive({ wrap }).with(BACKOFF, backoff)),
+    };
+    runtime.add([]);
+    runtime.services.events.add((event) => {
+      if (this.collected.length <= MAX_EVENTS) this.collected.push(event as ResilienceEvent);
     });
   }
 
@@ -65,7 +76,7 @@ export class ResilienceTestKit {
 
   /** Retries follow at once, until `skipBackoff(false)`. Events still show the real delays. */
   skipBackoff(skip = true): this {
-    this.runtime.host.skipsBackoff = skip;
+    this.skipsBackoff = skip;
     return this;
   }
 
@@ -97,9 +108,7 @@ export class ResilienceTestKit {
   }
 
   private withFaults(call: Call, work: Work): unknown {
-    const names = this.runtime.pipelines
-      .filter((it) => it === call.invocation.site)
-      .flatMap(namesOf);
+    const names = this.runtime.pipelines.filter((it) => it.label === call.label).flatMap(namesOf);
     return this.faults
       .filter(({ target }) => names.includes(target))
       .reduceRight(

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import type { IdempotencyClaim } from '../idempotency/idempotency-store.js';
+import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
 import { CLAIMED, done, RECOVERED, type Rules, RUNNING, type Trial } from './trial.js';
 
 function transact(

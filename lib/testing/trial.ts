@@ -5,7 +5,7 @@ import type {
   ClaimResult,
   IdempotencyClaim,
   IdempotencyStore,
-} from '../idempotency/idempotency-store.js';
+} from '../policies/idempotency/idempotency-store.js';
 
 export type Rules = Record<string, (trial: Trial) => Promise<void>>;
 type Terms = Partial<IdempotencyClaim>;

@@ -1,33 +1,14 @@
-import { describe, expect, it, jest } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
-import { Bulkhead, type BulkheadOptions, Priority } from 'nestjs-ballast';
-import { after, down, protect, up } from '../circuit-breaker/support.js';
-import { bootService } from '../support/app.js';
+import { after, down, protect, up } from '../support/protect.js';
 import { advance, never, track } from '../support/async.js';
-
-async function prioritised(options: BulkheadOptions) {
-  class Service {
-    @Bulkhead(options)
-    async normal(work: () => unknown = never) {
-      return work();
-    }
-
-    @Priority('critical')
-    async critical(work?: () => unknown) {
-      return this.normal(work);
-    }
-  }
-  const { service, resilience } = await bootService(Service);
-  jest.useFakeTimers();
-  const start = (level: 'normal' | 'critical', work?) => track(service[level](work));
-  return { start, isSaturated: () => resilience.snapshot().bulkheads[0].saturated };
-}
+import { limited } from './limited.js';
 
 describe('a full bulkhead with no queue', () => {
   it('lets ten critical calls wait, for a second', async () => {
-    const { start } = await prioritised({ maxConcurrent: 1 });
-    start('normal');
-    const calls = Array.from({ length: 11 }, () => start('critical'));
+    const { service } = await limited({ maxConcurrent: 1 });
+    track(service.run(never));
+    const calls = Array.from({ length: 11 }, () => track(service.critical(never)));
     const waiting = () => calls.filter(({ state }) => state === 'pending').length;
     await advance(999);
     expect(waiting()).toBe(10);
@@ -36,9 +17,9 @@ describe('a full bulkhead with no queue', () => {
   });
 
   it('lets none wait if it has only ever seen critical calls', async () => {
-    const { start } = await prioritised({ maxConcurrent: 1 });
-    start('critical');
-    const second = start('critical');
+    const { service } = await limited({ maxConcurrent: 1 });
+    track(service.critical(never));
+    const second = track(service.critical(never));
     await advance();
     expect(second.error.code).toBe('BULKHEAD_FULL');
   });
@@ -46,18 +27,25 @@ describe('a full bulkhead with no queue', () => {
 
 describe('a bulkhead with a queue', () => {
   it('sheds a normal waiter for a critical call, and not for another normal one', async () => {
-    const { start } = await prioritised({ maxConcurrent: 1, maxQueue: 1 });
-    const [, waiter, late] = [start('normal'), start('normal'), start('normal')];
+    const { service } = await limited({ maxConcurrent: 1, maxQueue: 1 });
+    const [, waiter, late] = [
+      track(service.run(never)),
+      track(service.run(never)),
+      track(service.run(never)),
+    ];
     await advance(5000);
     expect([waiter.state, late.state]).toEqual(['pending', 'rejected']);
-    const critical = start('critical');
+    const critical = track(service.critical(never));
     await advance(5000);
     expect([waiter.state, critical.state]).toEqual(['rejected', 'pending']);
   });
 
   it.each([0, 1])('of %d is saturated only when it and the slots are full', async (maxQueue) => {
-    const { start, isSaturated } = await prioritised({ maxConcurrent: 2, maxQueue });
-    const seen = Array.from({ length: 2 + maxQueue }, () => (start('normal'), isSaturated()));
+    const { service, resilience } = await limited({ maxConcurrent: 2, maxQueue });
+    const seen = Array.from(
+      { length: 2 + maxQueue },
+      () => (track(service.run(never)), resilience.snapshot().bulkheads[0].saturated),
+    );
     expect(seen).toEqual([...Array(1 + maxQueue).fill(false), true]);
   });
 });

@@ -1,56 +1,7 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import {
-  Bulkhead,
-  BulkheadFullError,
-  type BulkheadOptions,
-  Priority,
-  Signal,
-  Timeout,
-} from 'nestjs-ballast';
-import { bootService } from '../support/app.js';
+import { BulkheadFullError } from 'nestjs-ballast';
 import { advance, deferred, delay, failure, never, track } from '../support/async.js';
-
-async function limited(options: BulkheadOptions) {
-  const { partitionBy } = options;
-  class Service {
-    running = 0;
-    peak = 0;
-
-    @Bulkhead({ name: 'pool', ...options })
-    async run(
-      work: () => unknown,
-      _tenant?: string,
-      @Signal() _signal?: AbortSignal,
-    ): Promise<any> {
-      return work();
-    }
-
-    @Bulkhead({ name: 'pool', partitionBy })
-    @Timeout(10)
-    async timed(work: () => unknown) {
-      return work();
-    }
-
-    @Priority('low')
-    async low(work: () => unknown) {
-      return this.run(work);
-    }
-
-    @Priority('critical')
-    async critical(work: () => unknown) {
-      return this.run(work);
-    }
-
-    busyFor = (ms: number) => async () => {
-      this.peak = Math.max(this.peak, ++this.running);
-      await delay(ms);
-      this.running--;
-    };
-  }
-  const booted = await bootService(Service);
-  jest.useFakeTimers();
-  return { ...booted, pool: partitionBy ? undefined! : booted.resilience.bulkhead('pool') };
-}
+import { limited } from './limited.js';
 
 const times = <T>(count: number, make: (index: number) => T) =>
   Array.from({ length: count }, (_, index) => make(index));

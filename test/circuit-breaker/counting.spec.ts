@@ -6,12 +6,12 @@ import {
   type CircuitBreakerOptions,
   permanent,
 } from 'nestjs-ballast';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 import { Observable, throwError } from 'rxjs';
 import { bootService, platforms, serve } from '../support/app.js';
 import { advance, delay, never, track } from '../support/async.js';
 import { logged } from '../support/logs.js';
-import { after, down, protect, up } from './support.js';
+import { after, down, protect, up } from '../support/protect.js';
 
 /** Tells the three verdicts apart by what they do to a half-open breaker. */
 async function verdictOn(error: unknown, options: CircuitBreakerOptions = {}) {

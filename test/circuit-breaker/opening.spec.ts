@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { CircuitBreakerPolicy, CircuitOpenError, compose } from 'nestjs-ballast';
 import { advance, failure, seededRandom } from '../support/async.js';
-import { after, down, protect, up } from './support.js';
+import { after, down, protect, up } from '../support/protect.js';
 
 describe('a closed breaker', () => {
   it('opens by default at half of ten calls, for 30 s', async () => {

@@ -1,18 +1,9 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable, NotFoundException } from '@nestjs/common';
-import { CircuitBreaker, type CircuitBreakerOptions } from 'nestjs-ballast';
+import { CircuitBreaker } from 'nestjs-ballast';
 import { bootService } from '../support/app.js';
 import { advance, deferred, delay, failure, never } from '../support/async.js';
-import { after, down, protect, up } from './support.js';
-
-async function halfOpen(options: CircuitBreakerOptions = {}) {
-  const app = await protect({
-    circuitBreaker: { minimumCalls: 1, openDuration: '1s', ...options },
-  });
-  await app.send(down);
-  await advance(1000);
-  return app;
-}
+import { after, down, halfOpen, protect, up } from '../support/protect.js';
 
 describe('a half-open breaker', () => {
   it('is announced by the clock, with no traffic', async () => {

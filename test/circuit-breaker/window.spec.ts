@@ -1,6 +1,6 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { advance, never } from '../support/async.js';
-import { after, down, protect, up } from './support.js';
+import { after, down, halfOpen, protect, up } from '../support/protect.js';
 
 it('judges slow calls by their share of those still in the window', async () => {
   const { send, state } = await protect({
@@ -47,22 +47,15 @@ it('does not count our own refusals, whatever recordIf says', async () => {
 });
 
 describe('while probing', () => {
-  async function halfOpen(halfOpenMaxCalls: number) {
-    const app = await protect({ circuitBreaker: { minimumCalls: 1, halfOpenMaxCalls } });
-    await app.send(down);
-    await advance(30_000);
-    return app;
-  }
-
   it('a probe that has passed keeps its place, and so does one that is out', async () => {
-    const { send } = await halfOpen(2);
+    const { send } = await halfOpen({ halfOpenMaxCalls: 2 }, 30_000);
     await send(never);
     await send(up);
     expect((await send(up)).error.code).toBe('CIRCUIT_OPEN');
   });
 
   it('callers are told to come back in a second', async () => {
-    const { send } = await halfOpen(1);
+    const { send } = await halfOpen({ halfOpenMaxCalls: 1 }, 30_000);
     expect((await send(never, 2)).error.retryAfterMs).toBe(1000);
   });
 });

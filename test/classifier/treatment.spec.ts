@@ -8,7 +8,7 @@ import {
   Retry,
   Timeout,
 } from 'nestjs-ballast';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 import { bootService } from '../support/app.js';
 import { logged } from '../support/logs.js';
 import { errorWith, verdict } from './verdict.js';

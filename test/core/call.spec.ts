@@ -10,7 +10,7 @@ import {
   TimeoutPolicy,
 } from 'nestjs-ballast';
 import { Observable } from 'rxjs';
-import { after, down, protect, up } from '../circuit-breaker/support.js';
+import { after, down, protect, up } from '../support/protect.js';
 import { advance, failure, never } from '../support/async.js';
 
 it("counts the method's attempts and their latency", async () => {

@@ -2,7 +2,7 @@ import { expect, it } from '@jest/globals';
 import { classify } from 'nestjs-ballast';
 import { causeChain } from '../../lib/classify/cause-chain.js';
 import { isUncertain } from '../../lib/classify/classify.js';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 
 const failure = (fields: object, message = 'x') => Object.assign(new Error(message), fields);
 const abortedBy = (reason: unknown) =>

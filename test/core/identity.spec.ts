@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { scopeOf } from '../../lib/identity/credentials.js';
-import { canonical, mapKey } from '../../lib/core/fingerprint.js';
+import { canonical, mapKey } from '../../lib/support/values/fingerprint.js';
 
 describe("a request's scope", () => {
   const of = (user: unknown, scope?) => scopeOf({ request: { user } } as never, scope);

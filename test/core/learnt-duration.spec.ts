@@ -1,5 +1,5 @@
 import { expect, it } from '@jest/globals';
-import { LearntDuration } from '../../lib/core/learnt-duration.js';
+import { LearntDuration } from '../../lib/support/stats/learnt-duration.js';
 
 const BOUNDS = { min: 1, max: 5000 };
 

@@ -1,8 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { MAX_TIMER_MS } from '../../lib/core/clock.js';
-import { LatencyHistogram } from '../../lib/core/latency-histogram.js';
-import { percentile } from '../../lib/core/learnt-duration.js';
+import { LatencyHistogram } from '../../lib/support/stats/latency-histogram.js';
+import { percentile } from '../../lib/support/stats/learnt-duration.js';
 import {
   callback,
   duration,
@@ -12,7 +12,7 @@ import {
   parse,
   percent,
   wholeNumber,
-} from '../../lib/core/options.js';
+} from '../../lib/support/options.js';
 
 const read = (input: unknown) => parse(duration, input, 'here');
 const seeded = { seed: 7, numRuns: 500 };

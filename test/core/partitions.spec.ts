@@ -1,6 +1,6 @@
 import { expect, it } from '@jest/globals';
-import { standaloneHost } from '../../lib/core/host.js';
-import { Partitions } from '../../lib/core/partitions.js';
+import { standaloneServices } from '../../lib/context/services.js';
+import { Partitions } from '../../lib/support/partitions.js';
 
 function partitionsOf(maxPartitions: number, isIdle: (partition: string) => boolean) {
   const disposed: string[] = [];
@@ -21,8 +21,11 @@ function partitionsOf(maxPartitions: number, isIdle: (partition: string) => bool
     }
   }
   const settings = { maxPartitions, partitionBy: String };
-  const identity = { host: standaloneHost, policy: 'test' };
-  return { partitions: new Partitions(State, settings, identity), disposed };
+  const identity = { services: standaloneServices, policy: 'test' };
+  return {
+    partitions: new Partitions((given, whose) => new State(given, whose), settings, identity),
+    disposed,
+  };
 }
 
 it('does not search every partition for each new key while all are busy', () => {

@@ -3,7 +3,7 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Bulkhead, currentCall, Fallback, Retry, Timeout } from 'nestjs-ballast';
-import { TimerList } from '../../lib/core/timer-list.js';
+import { TimerList } from '../../lib/support/time/timer-list.js';
 import { delay, failure, never, until } from '../support/async.js';
 
 const runModule = async (source: string) =>

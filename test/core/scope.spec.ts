@@ -1,7 +1,7 @@
 import { getEventListeners } from 'node:events';
 import { describe, expect, it } from '@jest/globals';
 import { follow, isAbortSignal } from '../../lib/core/caller-signal.js';
-import { binding, Scope } from '../../lib/core/scope.js';
+import { activeScope, Scope } from '../../lib/core/scope.js';
 
 const why = { reason: 'why' };
 const isCancelled = (scope: Scope) => scope.cancellation !== undefined;
@@ -21,7 +21,7 @@ describe('a scope', () => {
     inner.end();
     inner.cancel(why);
     expect([isCancelled(inner), new Scope(inner).deadline]).toEqual([false, 200]);
-    expect(binding(inner)).toBe(outer);
+    expect(activeScope(inner)).toBe(outer);
   });
 
   it('keeps its one signal, and its first reason', () => {

@@ -1,6 +1,6 @@
 import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { SlidingSum } from '../../lib/core/sliding-sum.js';
+import { SlidingSum } from '../../lib/support/stats/sliding-sum.js';
 
 it('holds all of the last 95% of its window, and nothing from before it', () => {
   const step = fc.tuple(fc.constantFrom(0, 1, 49, 50, 70, 400, 949, 1000, 5000), fc.nat(9));

@@ -1,5 +1,5 @@
 import { expect, it, jest } from '@jest/globals';
-import { TimerList } from '../../lib/core/timer-list.js';
+import { TimerList } from '../../lib/support/time/timer-list.js';
 
 it.each([true, false])('holds the process open only while it has entries, if %s', (holds) => {
   const timers = jest.spyOn(globalThis, 'setTimeout');

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from '@jest/globals';
 import { RedisDistributedState } from 'nestjs-ballast/redis';
-import type { BreakerReport } from '../../lib/distributed/distributed-state.js';
+import type { BreakerReport } from '../../lib/fleet/distributed-state.js';
 import { failure } from '../support/async.js';
 import { connectRedis } from '../support/redis-clients.js';
 import { describeRedis } from '../support/redis.js';

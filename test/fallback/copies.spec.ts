@@ -15,8 +15,8 @@ import {
 import { bootService } from '../support/app.js';
 import { advance, deferred, failure } from '../support/async.js';
 import { logged } from '../support/logs.js';
+import { down } from '../support/protect.js';
 
-const down = () => Promise.reject(new Error('down'));
 const NONE = Object.freeze([]);
 
 class Catalog {

@@ -1,15 +1,11 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { CircuitOpenError, Fallback, IdempotencyError } from 'nestjs-ballast';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 import { bootService } from '../support/app.js';
 import { advance, failure } from '../support/async.js';
 import { logged } from '../support/logs.js';
-
-const down =
-  (error: unknown = new Error('down')) =>
-  () =>
-    Promise.reject(error);
+import { down, rejecting } from '../support/protect.js';
 
 class Catalog {
   source = 'backup';
@@ -38,7 +34,7 @@ class Catalog {
 describe('@Fallback', () => {
   it('calls a method on the instance with the error and arguments, and says so', async () => {
     const { service, events } = await bootService(Catalog);
-    expect(await service.byMethod(down(), 7)).toEqual(['backup', 'down', 7]);
+    expect(await service.byMethod(down, 7)).toEqual(['backup', 'down', 7]);
     expect(events).toMatchObject([
       { type: 'fallback', policy: 'Catalog.byMethod', label: 'backup' },
     ]);
@@ -46,20 +42,20 @@ describe('@Fallback', () => {
 
   it('answers for a shed call, and for a bug, which it logs', async () => {
     const { service } = await bootService(Catalog);
-    expect(await service.byMethod(down(new CircuitOpenError('x', 1)))).toContain('backup');
-    expect(await service.byMethod(down(new TypeError('x is undefined')))).toContain('backup');
+    expect(await service.byMethod(rejecting(new CircuitOpenError('x', 1)))).toContain('backup');
+    expect(await service.byMethod(rejecting(new TypeError('x is undefined')))).toContain('backup');
     expect(logged(/^error: .*bug.*x is undefined/)).toHaveLength(1);
   });
 
   it('lets handleIf decide, except for cancellations and idempotency errors', async () => {
     const catalog = new Catalog();
-    expect(await catalog.byValue(down(new NotFoundException()))).toBeUndefined();
+    expect(await catalog.byValue(rejecting(new NotFoundException()))).toBeUndefined();
     for (const error of [
       new Error('fatal'),
       abortError('stop'),
       new IdempotencyError('STORE_UNAVAILABLE', 'x'),
     ]) {
-      expect(await failure(catalog.byValue(down(error)))).toBe(error);
+      expect(await failure(catalog.byValue(rejecting(error)))).toBe(error);
     }
   });
 
@@ -67,17 +63,19 @@ describe('@Fallback', () => {
     class Declined extends Error {}
     class Forgotten extends Error {}
     const { service } = await bootService(Catalog, { permanentErrors: [Declined] });
-    expect(await failure(service.byMethod(down(new Declined())))).toBeInstanceOf(Declined);
-    await service.byMethod(down(new Forgotten()));
-    await service.byMethod(down(new Forgotten()));
+    expect(await failure(service.byMethod(rejecting(new Declined())))).toBeInstanceOf(Declined);
+    await service.byMethod(rejecting(new Forgotten()));
+    await service.byMethod(rejecting(new Forgotten()));
     expect(logged(/permanentErrors/)).toEqual([expect.stringContaining('Forgotten')]);
   });
 
   it("follows the module's classify", async () => {
     const classify = (error: any) => (error.message === 'sold out' ? 'permanent' : undefined);
     const { service } = await bootService(Catalog, { classify });
-    expect((await failure(service.byMethod(down(new Error('sold out'))))).message).toBe('sold out');
-    expect(await service.byMethod(down())).toContain('backup');
+    expect((await failure(service.byMethod(rejecting(new Error('sold out'))))).message).toBe(
+      'sold out',
+    );
+    expect(await service.byMethod(down)).toContain('backup');
   });
 });
 
@@ -88,10 +86,10 @@ describe('a stale fallback', () => {
     await catalog.cached(() => 'old', 'a');
     await catalog.cached(() => 'new', 'a');
     await advance(60_000);
-    expect(await catalog.cached(down(), 'a')).toBe('new');
-    expect((await failure(catalog.cached(down(), 'b'))).message).toBe('after down');
+    expect(await catalog.cached(down, 'a')).toBe('new');
+    expect((await failure(catalog.cached(down, 'b'))).message).toBe('after down');
     await advance(1);
-    expect((await failure(catalog.cached(down(), 'a'))).message).toBe('after down');
+    expect((await failure(catalog.cached(down, 'a'))).message).toBe('after down');
   });
 
   it('tells object keys apart, keeps nothing without a key, and is bounded', async () => {
@@ -99,7 +97,7 @@ describe('a stale fallback', () => {
     for (const key of [{ id: 1 }, { id: 2 }, { id: 3 }, undefined])
       await catalog.cached(() => key?.id ?? 0, key);
     const served = [{ id: 1 }, { id: 2 }, { id: 3 }, undefined].map((key) =>
-      catalog.cached(down(), key).catch(() => 'none'),
+      catalog.cached(down, key).catch(() => 'none'),
     );
     expect(await Promise.all(served)).toEqual(['none', 2, 3, 'none']);
   });
@@ -108,7 +106,7 @@ describe('a stale fallback', () => {
     const catalog = new Catalog();
     await catalog.cached(() => 'secret', 'a');
     const error = await failure(
-      catalog.cached(down({ response: { status }, message: 'denied' }), 'a'),
+      catalog.cached(rejecting({ response: { status }, message: 'denied' }), 'a'),
     );
     expect(error.message).toBe('after denied');
   });
@@ -116,15 +114,15 @@ describe('a stale fallback', () => {
   it.each([403, 404])('does not bring back what a %d took away', async (status) => {
     const catalog = new Catalog();
     for (const id of ['a', 'b']) await catalog.cached(() => 'kept', id);
-    await failure(catalog.cached(down({ response: { status } }), 'a'));
-    expect((await failure(catalog.cached(down(), 'a'))).message).toBe('after down');
-    expect(await catalog.cached(down(), 'b')).toBe('kept');
+    await failure(catalog.cached(rejecting({ response: { status } }), 'a'));
+    expect((await failure(catalog.cached(down, 'a'))).message).toBe('after down');
+    expect(await catalog.cached(down, 'b')).toBe('kept');
   });
 
   it('does not keep a result that was built on a fallback', async () => {
     const catalog = new Catalog();
     await catalog.cached(() => 'whole', 'a');
-    await catalog.cached(() => catalog.byMethod(down()), 'a');
-    expect(await catalog.cached(down(), 'a')).toBe('whole');
+    await catalog.cached(() => catalog.byMethod(down), 'a');
+    expect(await catalog.cached(down, 'a')).toBe('whole');
   });
 });

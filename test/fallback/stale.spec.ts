@@ -4,9 +4,7 @@ import { Controller, Get, Headers, NotFoundException, StreamableFile } from '@ne
 import { Fallback, Idempotent, Signal } from 'nestjs-ballast';
 import { bootService, platforms, serve } from '../support/app.js';
 import { advance, failure, never } from '../support/async.js';
-
-const rejecting = (error: unknown) => () => Promise.reject(error);
-const down = rejecting(new Error('down'));
+import { down, rejecting } from '../support/protect.js';
 
 class Catalog {
   @Fallback({ stale: '1m', key: (_work, id) => id })

@@ -4,7 +4,7 @@ import { Controller, Get, Injectable } from '@nestjs/common';
 import { HealthCheckService, TerminusModule } from '@nestjs/terminus';
 import { Bulkhead, CircuitBreaker } from 'nestjs-ballast';
 import { ResilienceHealthIndicator, ResilienceHealthModule } from 'nestjs-ballast/health';
-import { RUNTIME } from '../../lib/application/tokens.js';
+import { RUNTIME } from '../../lib/nest/application/tokens.js';
 import { boot, platforms, serve } from '../support/app.js';
 import { advance, deferred, failure } from '../support/async.js';
 
@@ -88,7 +88,7 @@ describe('ResilienceHealthIndicator', () => {
 
   it('is degraded while something is impaired', async () => {
     const { app, check } = await start();
-    const { impairments } = app.get(RUNTIME).host;
+    const { impairments } = app.get(RUNTIME).services;
     impairments.add('distributed-state');
     expect(check()).toMatchObject({ status: DEGRADED, impairments: ['distributed-state'] });
     impairments.clear();

@@ -1,7 +1,7 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { currentCall, Hedge } from 'nestjs-ballast';
 import { Observable, timer } from 'rxjs';
-import { after, down, protect, up } from '../circuit-breaker/support.js';
+import { after, down, protect, up } from '../support/protect.js';
 import { advance, never } from '../support/async.js';
 
 const hedgesIn = (events) => events.filter(({ type }) => type === 'hedge').length;

@@ -7,7 +7,7 @@ import { Controller, Get, Inject, Post } from '@nestjs/common';
 import axios from 'axios';
 import { classify, Idempotent } from 'nestjs-ballast';
 import { createFetch, getFetchToken, ResilientHttpModule } from 'nestjs-ballast/http';
-import { protect } from '../circuit-breaker/support.js';
+import { protect } from '../support/protect.js';
 import { platforms, serve } from '../support/app.js';
 import { advance, deferred, failure, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';

@@ -13,7 +13,7 @@ import axios from 'axios';
 import fc from 'fast-check';
 import { CircuitBreaker, currentCall, Retry, Timeout } from 'nestjs-ballast';
 import { createFetch, getFetchToken, ResilientHttpModule } from 'nestjs-ballast/http';
-import { parseTimeoutHeader } from '../../lib/transports/http/watch-client.js';
+import { parseTimeoutHeader } from '../../lib/nest/transports/http/watch-client.js';
 import { type Platform, platforms, serve } from '../support/app.js';
 import { deferred, delay, failure, until } from '../support/async.js';
 import { logged } from '../support/logs.js';

@@ -1,9 +1,9 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { canonical } from '../../lib/core/fingerprint.js';
-import { ClassRegistry } from '../../lib/idempotency/class-registry.js';
-import { parseKeyHeader } from '../../lib/idempotency/key-header.js';
-import { readRecord, type Result, writeRecord } from '../../lib/idempotency/record.js';
+import { canonical } from '../../lib/support/values/fingerprint.js';
+import { parseKeyHeader } from '../../lib/support/key-header.js';
+import { readRecord, writeRecord } from '../../lib/policies/idempotency/record.js';
+import { read, registryOf, write } from './records.js';
 
 class Box {
   constructor(public content: unknown) {}
@@ -18,10 +18,8 @@ class Vault {
   }
 }
 
-const registry = () => new ClassRegistry([Box, Page, Vault], () => undefined);
-const write = (content: unknown) =>
-  writeRecord({ kind: 'value', content }, registry(), 1e7, () => undefined);
-const copy = (content: unknown): any => (readRecord(write(content), registry()) as Result).content;
+const registry = () => registryOf(Box, Page, Vault);
+const copy = (content: unknown) => read(write(content, registry(), 1e7), registry());
 const runs = { seed: 20_251, numRuns: 300 };
 
 const text = fc.oneof(

@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { Idempotent } from 'nestjs-ballast';
 import { configure } from 'safe-stable-stringify';
 import { DataSource } from 'typeorm';
-import { canonical } from '../../lib/core/fingerprint.js';
+import { canonical } from '../../lib/support/values/fingerprint.js';
 import { failure } from '../support/async.js';
 
 const stringify = configure({ deterministic: true });

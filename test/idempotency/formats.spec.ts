@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, Injectable, Post } from '@nestjs/common';
 import { currentCall, Idempotent, MemoryIdempotencyStore } from 'nestjs-ballast';
-import { ClassRegistry } from '../../lib/idempotency/class-registry.js';
-import { readRecord, type Recordable, writeRecord } from '../../lib/idempotency/record.js';
+import { ClassRegistry } from '../../lib/policies/idempotency/class-registry.js';
+import { readRecord, type Recordable, writeRecord } from '../../lib/policies/idempotency/record.js';
 import { bootService, platforms, serve } from '../support/app.js';
 
 // Users' stores and gateways hold these values. If a test here fails, fix the code, not the fixture.

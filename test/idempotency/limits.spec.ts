@@ -1,14 +1,8 @@
 import { describe, expect, it } from '@jest/globals';
 import { MemoryIdempotencyStore } from 'nestjs-ballast';
-import { ClassRegistry } from '../../lib/idempotency/class-registry.js';
-import { readRecord, type Result, writeRecord } from '../../lib/idempotency/record.js';
 import { bid } from '../stores/bids.js';
+import { read, registryOf, write } from './records.js';
 
-const registryOf = (...types) => new ClassRegistry(types, () => undefined);
-const write = (content: unknown, registry = registryOf(), maxBytes = 1e6) =>
-  writeRecord({ kind: 'value', content }, registry, maxBytes, () => undefined);
-const read = (record: string, registry = registryOf()): any =>
-  (readRecord(record, registry) as Result).content;
 const classNamed = (name: string) => ({ [name]: class {} })[name];
 
 describe('the classes of results', () => {

@@ -14,9 +14,9 @@ import { createFetch } from 'nestjs-ballast/http';
 import { ok, quick, redirect, reset, server, status, stopped } from '../http/server.js';
 import { bootService } from '../support/app.js';
 import { failure, never } from '../support/async.js';
+import { rejecting } from '../support/protect.js';
 
 const throttled = () => Object.assign(new Error('slow down'), { status: 429 });
-const fail = (error: unknown) => () => Promise.reject(error);
 
 /** How often the work ran for two calls with one key, under a retry and `onUnknown: 'refuse'`. */
 async function runsOf(work: () => unknown, options: IdempotentOptions = {}, module = {}) {
@@ -54,7 +54,7 @@ describe('a failure is known only on evidence', () => {
     ["the user's HttpException", new ServiceUnavailableException(), KNOWN],
     ['what permanent() marks', permanent(new Error()), KNOWN],
   ])('%s', async (_name, error, expected) => {
-    expect(await runsOf(fail(error))).toBe(expected);
+    expect(await runsOf(rejecting(error))).toBe(expected);
   });
 
   it.each([
@@ -63,13 +63,15 @@ describe('a failure is known only on evidence', () => {
     [{ unknownIf: (error) => !(error instanceof Declined) }],
     [{ idempotency: { unknownIf: () => false } }],
   ])("or on the module's word: %p", async (module) => {
-    expect(await runsOf(fail(new Declined()), {}, module)).toBe(KNOWN);
+    expect(await runsOf(rejecting(new Declined()), {}, module)).toBe(KNOWN);
   });
 
   it("a method's unknownIf beats the module's, and may leave it to the default", async () => {
     const module = { unknownIf: () => false };
-    expect(await runsOf(fail(throttled()), { unknownIf: () => true }, module)).toBe(UNKNOWN);
-    expect(await runsOf(fail(new Error()), { unknownIf: () => undefined }, module)).toBe(UNKNOWN);
+    expect(await runsOf(rejecting(throttled()), { unknownIf: () => true }, module)).toBe(UNKNOWN);
+    expect(await runsOf(rejecting(new Error()), { unknownIf: () => undefined }, module)).toBe(
+      UNKNOWN,
+    );
   });
 });
 
@@ -97,7 +99,8 @@ describe('an unknown outcome further down', () => {
     }
   }
   const gateway = new Gateway();
-  const hangsThenThrottled = () => (currentCall().attempt === 1 ? never() : fail(throttled())());
+  const hangsThenThrottled = () =>
+    currentCall().attempt === 1 ? never() : rejecting(throttled())();
   const thenThrottled = (first: () => unknown) => async () => {
     await first();
     throw throttled();
@@ -105,14 +108,18 @@ describe('an unknown outcome further down', () => {
 
   it.each<[string, () => unknown, unknown]>([
     ['is not erased by a later 429', () => gateway.outer(hangsThenThrottled), UNKNOWN],
-    ['nor by a fallback', thenThrottled(() => gateway.hidden(fail(new Error()))), UNKNOWN],
-    ['nor by a key of its own', thenThrottled(() => gateway.keyed(fail(new Error()))), UNKNOWN],
+    ['nor by a fallback', thenThrottled(() => gateway.hidden(rejecting(new Error()))), UNKNOWN],
     [
-      'includes a call that is still running',
-      () => Promise.all([gateway.hidden(never), fail(throttled())()]),
+      'nor by a key of its own',
+      thenThrottled(() => gateway.keyed(rejecting(new Error()))),
       UNKNOWN,
     ],
-    ['is not made up', thenThrottled(() => gateway.hidden(fail(throttled()))), KNOWN],
+    [
+      'includes a call that is still running',
+      () => Promise.all([gateway.hidden(never), rejecting(throttled())()]),
+      UNKNOWN,
+    ],
+    ['is not made up', thenThrottled(() => gateway.hidden(rejecting(throttled()))), KNOWN],
   ])('%s', async (_name, work, expected) => {
     expect(await runsOf(work)).toBe(expected);
   });

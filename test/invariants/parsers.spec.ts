@@ -1,10 +1,10 @@
 import { beforeEach, describe, expect, it, jest } from '@jest/globals';
 import fc from 'fast-check';
 import { TimeoutPolicy } from 'nestjs-ballast';
-import { toMilliseconds } from '../../lib/core/options.js';
-import { parseKeyHeader } from '../../lib/idempotency/key-header.js';
+import { toMilliseconds } from '../../lib/support/options.js';
+import { parseKeyHeader } from '../../lib/support/key-header.js';
 import { parseRetryAfter, serverAdvice } from '../../lib/classify/server-advice.js';
-import { parseTimeoutHeader } from '../../lib/transports/http/watch-client.js';
+import { parseTimeoutHeader } from '../../lib/nest/transports/http/watch-client.js';
 import { cases } from './cases.js';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;

@@ -2,7 +2,7 @@
 import { getEventListeners } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { compose, ResilienceError } from 'nestjs-ballast';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 import { deferred } from '../support/async.js';
 import { inside, layersOf, longestMs, mostRuns, startsAtOnce, TIGHT_BUDGET } from './model.js';
 import type { Layer } from './scenario.js';

@@ -66,7 +66,7 @@ const runner = {
       },
       load(url, context, next) {
         const loaded = next(url, context);
-        if (!url.endsWith('/lib/application/shutdown.js')) return loaded;
+        if (!url.endsWith('/lib/nest/application/shutdown.js')) return loaded;
         // Many tests leave a call hanging, for which `app.close()` would wait a second.
         const source = String(loaded.source).replace(/BRIEF_MS = \d+/, 'BRIEF_MS = 1');
         return { ...loaded, source };

@@ -5,9 +5,11 @@ export default {
   // Only ever in Stryker's sandbox: it puts each compiled file beside its source.
   buildCommand: 'tsc -p test/mutation',
   mutate: [
-    'lib/{core,timeout,retry,circuit-breaker,bulkhead,fallback,hedge,rate-limit,idempotency}/*.ts',
-    // Tables, log texts and OpenAPI, and a controller that only long simulations can judge.
-    '!lib/**/{error-tables,event-log,openapi,adaptive-limit,latency-round}.ts',
+    'lib/{core,context,contract,support,policies}/**/*.ts',
+    // The fleet's forms need Redis.
+    '!lib/policies/*/{fleet-*,breaker-*,slot-*}.ts',
+    // Log texts, and a controller that only long simulations can judge.
+    '!lib/**/{log,adaptive-limit,latency-round}.ts',
   ],
   mutator: { excludedMutations: ['StringLiteral'] },
   ignoreStatic: true,

@@ -2,7 +2,7 @@ import { Worker } from 'node:worker_threads';
 import { once } from 'node:events';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Bulkhead, Timeout } from 'nestjs-ballast';
-import { after, down, protect, up } from '../circuit-breaker/support.js';
+import { after, down, protect, up } from '../support/protect.js';
 import { boot, bootService } from '../support/app.js';
 import { advance, delay, failure, never, track } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';

@@ -3,7 +3,7 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable, Logger } from '@nestjs/common';
 import { Bulkhead, CircuitBreaker, Fallback, Retry, Timeout } from 'nestjs-ballast';
 import { filter, map, share, take, tap } from 'rxjs';
-import { EventLog } from '../../lib/core/event-log.js';
+import { ApplicationServices } from '../../lib/context/services.js';
 import { bootService } from '../support/app.js';
 import { advance, failure, never } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
@@ -145,14 +145,14 @@ describe('the log', () => {
   });
 
   it('stays short when hundreds of methods degrade, and still reports a bug', async () => {
-    const log = new EventLog();
+    const services = new ApplicationServices();
     for (let call = 0; call < 3000; call++) {
       const policy = `Service.method${call % 300}`;
-      log.record({ type: 'fallback', policy, method: policy, label: 'fallback', error: down });
+      services.emit({ type: 'fallback', policy, method: policy, label: 'fallback', error: down });
     }
     expect(logs).toHaveLength(21);
     expect(logs.at(-1)).toMatch(/More policies are in trouble/);
-    log.fault('A listener threw', down);
+    services.log.fault('A listener threw', down);
     expect(logs.at(-1)).toBe('error: A listener threw: "down"');
   });
 

@@ -12,6 +12,7 @@ import {
 } from 'nestjs-ballast';
 import { bootService } from '../support/app.js';
 import { advance, deferred, delay, failure, never, track } from '../support/async.js';
+import { down } from '../support/protect.js';
 
 @Injectable()
 class Payments {
@@ -26,8 +27,6 @@ class Payments {
     await never();
   }
 }
-
-const fail = () => Promise.reject(new Error('down'));
 
 async function start(pay: Preset) {
   const booted = await bootService(Payments, { presets: { pay } });
@@ -74,9 +73,9 @@ describe('update', () => {
       circuitBreaker: { minimumCalls: 4 },
     });
     const breaker = resilience.circuitBreaker('pay');
-    for (let call = 0; call < 3; call++) await failure(service.run(fail));
+    for (let call = 0; call < 3; call++) await failure(service.run(down));
     update({ circuitBreaker: { failureRateThreshold: 90 }, timeout: '1s' });
-    await failure(service.run(fail));
+    await failure(service.run(down));
     expect(breaker.state).toBe('open');
     await advance(2000);
     update({ circuitBreaker: { openDuration: '5s' } });
@@ -90,9 +89,9 @@ describe('update', () => {
     'keeps counts through %j',
     async (change) => {
       const { service, resilience, update } = await start({ circuitBreaker: { minimumCalls: 4 } });
-      for (let call = 0; call < 3; call++) await failure(service.run(fail));
+      for (let call = 0; call < 3; call++) await failure(service.run(down));
       update({ circuitBreaker: change });
-      for (let call = 0; call < 2; call++) await failure(service.run(fail));
+      for (let call = 0; call < 2; call++) await failure(service.run(down));
       expect(resilience.circuitBreaker('pay').state).toBe('open');
     },
   );
@@ -238,7 +237,7 @@ describe('snapshot', () => {
     await service.place('a', () => 1);
     await service.place('a', () => 1);
     await service.place('b', () => Promise.reject(new Error('replace')));
-    await failure(service.place('c', fail));
+    await failure(service.place('c', down));
     await failure(service.place('d', () => Promise.reject(new NotFoundException())));
     const slow = failure(service.place('e', () => delay(3000)));
     await advance();

@@ -24,7 +24,7 @@ import {
 } from 'nestjs-ballast';
 import { ResilienceOtelModule } from 'nestjs-ballast/otel';
 import { RedisDistributedState } from 'nestjs-ballast/redis';
-import { RUNTIME } from '../../lib/application/tokens.js';
+import { RUNTIME } from '../../lib/nest/application/tokens.js';
 import { boot } from '../support/app.js';
 import { deferred, failure, never, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
@@ -176,7 +176,7 @@ describe('metrics', () => {
 
   it('counts a kind of event that it has never heard of', async () => {
     const { app, values } = await start();
-    app.get(RUNTIME).host.emit({ type: 'novel', policy: 'p' });
+    app.get(RUNTIME).services.emit({ type: 'novel', policy: 'p' });
     expect(await values('resilience_events_total', { type: 'novel' })).toEqual([1]);
   });
 

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
 import { OutboundRateLimitPolicy, RateLimitedError } from 'nestjs-ballast';
-import { down, protect, up } from '../circuit-breaker/support.js';
+import { down, protect, up } from '../support/protect.js';
 import { advance, seededRandom } from '../support/async.js';
 
 const onePerSecond = { limit: 1, interval: '1s', maxWait: '1m' };

@@ -1,5 +1,5 @@
 import { expect, it, jest } from '@jest/globals';
-import { protect, up } from '../circuit-breaker/support.js';
+import { protect, up } from '../support/protect.js';
 import { advance } from '../support/async.js';
 
 const onePerSecond = { limit: 1, interval: '1s' };

@@ -1,11 +1,10 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { CircuitOpenError, compose, RetryPolicy } from 'nestjs-ballast';
-import { down, protect } from '../circuit-breaker/support.js';
+import { down, protect, rejecting } from '../support/protect.js';
 import { advance, never, track } from '../support/async.js';
 
 const twice = { attempts: 2, backoff: () => 0 };
-const rejecting = (error: unknown) => () => Promise.reject(error);
 const refusal = (headers: object) => rejecting({ response: { status: 503, headers } });
 const ONE_RETRY = { percent: 0, minPerSecond: 0.1 };
 

@@ -10,7 +10,7 @@ import {
   Signal,
   Timeout,
 } from 'nestjs-ballast';
-import { abortError } from '../../lib/core/errors.js';
+import { abortError } from '../../lib/classify/errors.js';
 import { bootService } from '../support/app.js';
 import { advance, failure, never, seededRandom, track } from '../support/async.js';
 import { logged } from '../support/logs.js';

@@ -49,6 +49,7 @@ describeRedis('what a release left in Redis', () => {
         pttl: await redis.pttl(key),
       });
       add('redis', await Promise.all((await redis.keys('*')).map(dump)));
+      await expectOnlyReplays(new RedisIdempotencyStore(redis));
     });
     return;
   }
@@ -73,6 +74,7 @@ describePostgres('what a release left in PostgreSQL', () => {
       await makeEveryKindOfCall(new PostgresIdempotencyStore(pool));
       const { rows } = await pool.query('SELECT * FROM ballast_idempotency');
       add('postgres', { sql: PostgresIdempotencyStore.tableSql(), rows });
+      await expectOnlyReplays(new PostgresIdempotencyStore(pool));
     });
     return;
   }

@@ -1,6 +1,6 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { CircuitBreaker, currentCall, Timeout } from 'nestjs-ballast';
-import { protect, up } from '../circuit-breaker/support.js';
+import { protect, up } from '../support/protect.js';
 import { advance, delay, never, seededRandom, track } from '../support/async.js';
 
 class Service {

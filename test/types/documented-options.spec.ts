@@ -1,11 +1,11 @@
-import { readdirSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { relative, resolve } from 'node:path';
 import { expect, it } from '@jest/globals';
 import ts from 'typescript';
 
-const entryPoints = readdirSync('lib', { recursive: true, encoding: 'utf8' })
-  .filter((path) => /^(\w+\/)?index\.ts$/.test(path))
-  .map((path) => resolve('lib', path));
+const entryPoints = Object.keys(JSON.parse(readFileSync('package.json', 'utf8')).exports)
+  .filter((path) => path !== './package.json')
+  .map((path) => resolve('lib', path, 'index.ts'));
 const program = ts.createProgram(entryPoints, { module: ts.ModuleKind.NodeNext, strict: true });
 const checker = program.getTypeChecker();
 
@@ -60,7 +60,7 @@ function collectOptions(type: ts.Type) {
 for (const path of entryPoints) {
   const module = checker.getSymbolAtLocation(program.getSourceFile(path)!)!;
   for (const alias of checker.getExportsOfModule(module)) {
-    const symbol = checker.getAliasedSymbol(alias);
+    const symbol = alias.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(alias) : alias;
     collectOptions(checker.getTypeOfSymbol(symbol));
     collectOptions(checker.getDeclaredTypeOfSymbol(symbol));
   }

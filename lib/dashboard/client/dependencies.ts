@@ -2,7 +2,7 @@ import type { DependencyView, Health, Overview } from '../view.js';
 import { type Child, html } from './dom.js';
 import { amount, plural } from './format.js';
 import { method } from './method.js';
-import { badge, breakerPanel, bulkheadPanel, circuitBadge } from './policies.js';
+import { badge, breakerPanel, bulkheadPanel, circuitBadge, summaryPanel } from './policies.js';
 import { chart, legend, rates } from './traffic.js';
 
 const HEALTHS: readonly Health[] = ['failing', 'degraded', 'healthy', 'idle'];
@@ -19,8 +19,8 @@ const isTroubled = ({ health }: DependencyView): boolean =>
   health === 'failing' || health === 'degraded';
 
 function matches(dependency: DependencyView, filter: string): boolean {
-  const { name, health, breaker, bulkheads, methods } = dependency;
-  const policies = breaker ? [breaker, ...bulkheads] : bulkheads;
+  const { name, health, breaker, bulkheads, others, methods } = dependency;
+  const policies = [...(breaker ? [breaker] : []), ...bulkheads, ...others];
   const texts = [
     name,
     ...methods.flatMap((it) => [it.name, ...it.fallbacks]),
@@ -46,8 +46,12 @@ function badges({ health, breaker, bulkheads, methods }: DependencyView): Child 
   ];
 }
 
-function details({ name, breaker, bulkheads, methods }: DependencyView, overview: Overview): Child {
+function details(
+  { name, breaker, bulkheads, others, methods }: DependencyView,
+  overview: Overview,
+): Child {
   const panels = bulkheads.map((bulkhead) => bulkheadPanel(bulkhead, bulkhead.name !== name));
+  panels.push(...others.map((other) => summaryPanel(other, other.name !== name)));
   if (breaker) panels.unshift(breakerPanel(breaker, overview.actions));
   return [
     panels.length > 0 && html('div', { class: 'policies' }, panels),

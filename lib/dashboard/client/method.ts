@@ -13,7 +13,7 @@ const NO_SUGGESTION = {
 
 const TIMEOUT_NAMES = { attempt: 'timeout', total: 'total', learnt: 'timeout' };
 
-const MISFITS: Record<Misfit['what'], string> = {
+const MISFITS: Partial<Record<string, string>> = {
   attempt: 'The attempt timeout is',
   retries: 'All attempts with their waits need',
   queue: 'The queue timeout is',
@@ -58,7 +58,7 @@ function latency(view: LatencyView | undefined): Element {
 }
 
 function misfit({ what, needsMs, totalMs }: Misfit): Element {
-  const text = `${MISFITS[what]} ${duration(needsMs)}, but the total is ${duration(totalMs)}.`;
+  const text = `${MISFITS[what] ?? `The wait for ${what} is`} ${duration(needsMs)}, but the total is ${duration(totalMs)}.`;
   return html('p', { class: 'note misfit' }, text);
 }
 

@@ -1,4 +1,4 @@
-import type { CircuitView, PolicyView, SlotsView } from '../view.js';
+import type { CircuitView, DependencyView, PolicyView, SlotsView } from '../view.js';
 import { type Child, html, svg } from './dom.js';
 import { amount, plural, roughly } from './format.js';
 
@@ -67,7 +67,11 @@ function panel<State extends { partition?: string }>(
     );
   return html(
     'div',
-    { class: `policy ${kind.toLowerCase()}`, 'data-key': `${kind} ${name}`, title: name },
+    {
+      class: `policy ${kind.toLowerCase().replace(/\W+/g, '-')}`,
+      'data-key': `${kind} ${name}`,
+      title: name,
+    },
     partitioned &&
       html('p', {}, html('b', {}, kind), ` ${shown}${plural(total, 'partition')}${hint}`),
     html('ul', {}, states.map(row)),
@@ -82,14 +86,25 @@ export function breakerPanel(view: PolicyView<CircuitView>, actions: boolean): E
   ]);
 }
 
+function meter(load: number, isFull: boolean): Element {
+  return svg(
+    'svg',
+    { class: isFull ? 'meter full' : 'meter', 'aria-hidden': 'true' },
+    svg('rect', { height: '100%', width: `${Math.min(100, 100 * load)}%` }),
+  );
+}
+
+export function summaryPanel(view: DependencyView['others'][number], named: boolean): Element {
+  return panel(view.label, view, ({ text, load }) => [
+    meter(load, load >= 1),
+    html('span', { class: 'story' }, text, named && ` · ${view.name}`),
+  ]);
+}
+
 /** `named` tells it from the dependency's own. */
 export function bulkheadPanel(view: PolicyView<SlotsView>, named: boolean): Element {
   return panel('Bulkhead', view, ({ active, queued, limit, saturated }) => [
-    svg(
-      'svg',
-      { class: saturated ? 'meter full' : 'meter', 'aria-hidden': 'true' },
-      svg('rect', { height: '100%', width: `${Math.min(100, (100 * active) / limit)}%` }),
-    ),
+    meter(active / limit, saturated),
     html(
       'span',
       { class: 'story' },

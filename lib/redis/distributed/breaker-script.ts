@@ -1,4 +1,4 @@
-import { LONE_WITNESS_MS } from '../../distributed/distributed-state.js';
+import { LONE_WITNESS_MS } from '../../fleet/distributed-state.js';
 import { script } from '../script-runner.js';
 import { BREAKER_VOTE } from './breaker-vote.js';
 import { NOW } from './limit-scripts.js';

@@ -1,4 +1,4 @@
-import type { Place, Subject } from '../../distributed/distributed-state.js';
+import type { Place, Subject } from '../../fleet/distributed-state.js';
 
 /** Part of every key. Releases that give a key or a value another meaning must not share it. */
 const FORMAT = 'v1';

@@ -1,17 +1,17 @@
 import * as v from 'valibot';
-import { type Duration, duration, name, options, parse } from '../../core/options.js';
 import type {
   BreakerReply,
   BreakerRequest,
-  Circuit,
   DistributedState,
+  FleetCircuit,
   Place,
   SlotReply,
   SlotRequest,
   Subject,
   Turn,
   TurnRequest,
-} from '../../distributed/distributed-state.js';
+} from '../../fleet/distributed-state.js';
+import { duration, type Duration, name, options, parse } from '../../support/options.js';
 import type { RedisClient } from '../redis-client.js';
 import { type RunScript, type Script, scriptRunner } from '../script-runner.js';
 import { SYNC_BREAKERS } from './breaker-script.js';
@@ -63,7 +63,10 @@ export class RedisDistributedState implements DistributedState {
     // A client may be set to give Buffers.
     const [head, ...circuits] = (reply as unknown[]).map((part): unknown =>
       JSON.parse(String(part)),
-    ) as [Omit<BreakerReply, 'granted'> & { granted: string }, ...(Circuit & { id: string })[]];
+    ) as [
+      Omit<BreakerReply, 'granted'> & { granted: string },
+      ...(FleetCircuit & { id: string })[],
+    ];
     return {
       ...head,
       granted: head.granted.split(' '),

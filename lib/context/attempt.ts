@@ -1,0 +1,95 @@
+import { abortError, ResilienceConfigError } from '../classify/errors.js';
+import type { CallNode } from '../core/call.js';
+import type { Call } from '../core/contract.js';
+import { Run } from '../core/run.js';
+import { Stream } from '../core/stream.js';
+import { reasonOf } from '../core/wait.js';
+import { asSeenBy } from './client.js';
+import { ContextScope, invocationOf } from './context-scope.js';
+import type { Doubt } from './doubt.js';
+import type { MethodInvocation } from './method-invocation.js';
+import { CIRCUIT, EXCLUSIVE, READS_ONLY } from './shared-keys.js';
+
+/** Runs a call's work, unless it has become pointless while the call waited. */
+export function attempt(call: CallNode, onAnswer: (() => void) | undefined): Promise<unknown> {
+  const { cancellation } = call;
+  if (cancellation) return Promise.reject(reasonOf(cancellation, call));
+  const circuit = onAnswer ? undefined : call.reported(CIRCUIT);
+  if (circuit?.phase === 'open' && circuit.state === 'open') return circuit.reject(call);
+  // A hedge may inherit the winner's slot before it hears that it has lost.
+  if (call.committed) return Promise.reject(abortError('Already answered'));
+  const { site, operation } = invocationOf(call);
+  return new Attempt(call, onAnswer).start(
+    !site.isTransparent || !!(call.scope ?? call.outer ?? operation),
+  );
+}
+
+/** One run of a method, as its statistics, its operation and its response see it. */
+class Attempt extends Run {
+  declare protected readonly scope: ContextScope;
+  private readonly watchers: readonly Doubt[] | undefined;
+
+  constructor(call: CallNode, onAnswer: (() => void) | undefined) {
+    super(call, new ContextScope(call.scope, Infinity, call.invocation), onAnswer);
+    const { operation, tenantSource } = invocationOf(call);
+    this.scope.operation = operation;
+    this.scope.tenantSource = tenantSource;
+    this.scope.standsIn = onAnswer !== undefined;
+    if (!operation?.watchers.length || call.get(READS_ONLY)) return;
+    this.watchers = operation.watchers;
+    for (const doubt of this.watchers) doubt.attemptBegan();
+  }
+
+  protected takesAtOnce(): boolean {
+    const invocation = invocationOf(this.call);
+    invocation.mistakenForPromise = !invocation.stream && !invocation.site.isHandler;
+    return invocation.stream !== undefined;
+  }
+
+  protected openStream(): Stream {
+    checkMayStream(this.call);
+    return Stream.deferred();
+  }
+
+  protected beforeAnswer(failed: boolean, outcome: unknown): unknown {
+    const { call, scope, watchers } = this;
+    const { site, inbound, answers, now } = invocationOf(call);
+    if (site.stats && !this.onAnswer) {
+      site.stats.attempts++;
+      site.stats.latency.record(now - this.startedAt, now);
+    }
+    if (!failed) {
+      if (watchers) for (const doubt of watchers) doubt.attemptEnded();
+      return outcome;
+    }
+
+    const wasCut = call.cancellation !== undefined;
+    const error = wasCut ? outcome : asSeenBy(inbound?.client, outcome);
+    scope.hasFailed = true;
+    if (scope.operation) scope.operation.stragglersUntil ??= now;
+    for (const doubt of watchers ?? []) doubt.attemptEnded({ error, wasCut });
+    // A callback of this attempt may yet answer. If no other runs beside it, that answer counts.
+    if (answers && !call.reported(EXCLUSIVE)) inbound?.writer?.dropLateWrites(call);
+    else if (answers || wasCut) inbound?.writer?.dropLateWrites();
+    return error;
+  }
+}
+
+/** Throws if the method may not return an Observable, as its caller was given a promise. */
+export function checkMayStream(call: Call): void {
+  const invocation = invocationOf(call);
+  if (!invocation.stream && !invocation.site.isHandler) throw undeclaredObservable(invocation);
+}
+
+/** Its caller probably expects an Observable and awaits nothing, so the error is logged too. */
+export function undeclaredObservable(invocation: MethodInvocation): Error {
+  const { label, services } = invocation.site;
+  const error = new ResilienceConfigError(
+    label,
+    'it returned an Observable but is not declared to. Annotate the method `: Observable<T>`, ' +
+      'with Observable imported as a value (not `import type`), or return firstValueFrom(…).',
+  );
+  invocation.markHandled();
+  services.log.warnOnce(error.message);
+  return error;
+}

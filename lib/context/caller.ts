@@ -1,0 +1,70 @@
+import type { Call } from '../core/contract.js';
+import { isObject } from '../util/objects.js';
+import { invocationOf } from './context-scope.js';
+import { Doubt } from './doubt.js';
+import type { Inbound } from './inbound.js';
+import { Operation } from './operation.js';
+import { watchForResentWrites } from './resent-writes.js';
+import type { ProviderInfo } from './services.js';
+import { UNSAFE_WRITES } from './shared-keys.js';
+import { requestIn, tenantIn } from './tenant.js';
+
+/** The HTTP request or GraphQL field that this very call answers. */
+export function routeOf(call: Call): Inbound | undefined {
+  return invocationOf(call).route;
+}
+
+/** The request or message that a call works for, even if it was detached from it. */
+export function requestOf(call: Call): Inbound | undefined {
+  return requestIn(invocationOf(call));
+}
+
+/** Throws if there may be a tenant, and it cannot be told. */
+export function tenantOf(call: Call): string | undefined {
+  return tenantIn(invocationOf(call));
+}
+
+/** Whether the call's application has a `tenant` resolver. */
+export function hasTenants(call: Call): boolean {
+  return invocationOf(call).application?.tenant !== undefined;
+}
+
+/** The provider whose instance the method was called on. */
+export function providerOf(call: Call): ProviderInfo | undefined {
+  const { site, target } = invocationOf(call);
+  return isObject(target) ? site.services.providerOf?.(target) : undefined;
+}
+
+/** A call whose effects are watched, and that may be run again later, in any process. */
+export interface WatchedCall {
+  /** Whether anything below it may have had an effect unseen. */
+  readonly inDoubt: boolean;
+  /** Whether it was refused a downstream key, which a rerun could give to the wrong effect. */
+  readonly wasRefusedKey: boolean;
+  /** Makes `currentCall().recovered` true. */
+  markRecovered(): void;
+}
+
+/** With an `id`, the call's downstream keys are derived from that. */
+export function watchEffects(
+  call: Call,
+  id: string | undefined,
+  isUncertain: (error: unknown) => boolean,
+): WatchedCall {
+  watchForResentWrites();
+  const invocation = invocationOf(call);
+  const own = (invocation.operation ??= new Operation(call.now));
+  const operation = id === undefined ? own : new Operation(call.now, id);
+  const doubt = (operation.doubt = new Doubt(isUncertain));
+  operation.watchers = own.watchers;
+  invocation.operation = operation;
+  return {
+    get inDoubt(): boolean {
+      return doubt.exists || Boolean(call.reported(UNSAFE_WRITES));
+    },
+    get wasRefusedKey(): boolean {
+      return operation.keys?.wasRefused === true;
+    },
+    markRecovered: () => (operation.recovered = true),
+  };
+}

@@ -1,0 +1,134 @@
+import { remainingMs } from '../core/call.js';
+import { now } from '../core/clock.js';
+import { activeScope, enclosingScope, Scope, scopes } from '../core/scope.js';
+import { guarded } from '../util/objects.js';
+import { type AnyScope, invocationIn, invocationOf, markerScope } from './context-scope.js';
+import { waitingFor } from './degradations.js';
+import type { Inbound } from './inbound.js';
+import type { MethodInvocation } from './method-invocation.js';
+import { attemptAround, Operation } from './operation.js';
+import { DEGRADED } from './shared-keys.js';
+import { applicationIn, type Tenant, tenantIn, tenantSourceIn, tenantText } from './tenant.js';
+
+export interface CurrentCall {
+  /** Aborts when this attempt times out or is cancelled, and never on success. */
+  readonly signal: AbortSignal;
+  /** Counts from 1. */
+  readonly attempt: number;
+  /** The time left until the nearest deadline; `Infinity` without one. */
+  readonly remainingMs: number;
+  /** True when an earlier run under the same `@Idempotent` key may have taken effect. */
+  readonly recovered: boolean;
+  /** The tenant, by the module's `tenant` or by `withTenant`. */
+  readonly tenant: string | undefined;
+  /** A key to pass downstream: the same in every attempt and rerun, and different for each step. */
+  readonly idempotencyKey: (step: string) => string;
+}
+
+class CallView implements CurrentCall {
+  readonly attempt: number;
+  private readonly scope: Scope | undefined;
+  private readonly invocation: MethodInvocation | undefined;
+  private operation: Operation | undefined;
+  private inertScope: Scope | undefined;
+
+  constructor(private readonly context: Scope | undefined) {
+    const scope = enclosingScope(context);
+    const call = scope?.call;
+    this.scope = call && scope;
+    this.invocation = invocationIn(scope);
+    this.attempt = call?.attempt ?? 1;
+    this.operation = attemptAround(context)?.operation;
+  }
+
+  get signal(): AbortSignal {
+    return (this.scope ?? (this.inertScope ??= new Scope(undefined))).signal;
+  }
+
+  get remainingMs(): number {
+    return remainingMs(activeScope(this.scope), this.invocation);
+  }
+
+  get recovered(): boolean {
+    return this.operation?.root.recovered ?? false;
+  }
+
+  get tenant(): string | undefined {
+    const { context, invocation } = this;
+    const around: AnyScope | undefined = enclosingScope(context);
+    // A view may be read after its call has ended.
+    const isOver = invocation !== undefined && invocationIn(around) !== invocation;
+    return guarded(() =>
+      tenantIn(
+        isOver
+          ? invocation
+          : {
+              tenantSource: tenantSourceIn(context),
+              inbound: around?.inbound ?? invocation?.inbound,
+              application: applicationIn(around),
+            },
+      ),
+    );
+  }
+
+  get idempotencyKey(): (step: string) => string {
+    const { invocation } = this;
+    const operation = (this.operation ??= invocation
+      ? (invocation.soleOperation ??= new Operation(now()))
+      : new Operation(now()));
+    return (step) => operation.keyFor(step);
+  }
+}
+
+/** The decorated call that this code runs below. Elsewhere its values are inert. */
+export function currentCall(): CurrentCall {
+  return new CallView(scopes.getStore());
+}
+
+/** The request or message that this code runs for. */
+export function currentInbound(): Inbound | undefined {
+  const scope: AnyScope | undefined = enclosingScope(scopes.getStore());
+  return scope?.inbound ?? invocationIn(scope)?.inbound;
+}
+
+/** A root for work that leaves the current call, and keeps its tenant. */
+export function detachedScope(): Scope {
+  const inbound = currentInbound();
+  const tenantSource = tenantSourceIn(scopes.getStore());
+  return markerScope(undefined, tenantSource ?? (inbound && { inbound }));
+}
+
+/** Runs `fn` outside the current call, free of its deadline, cancellation, slots and keys. */
+export function detach<T>(fn: () => T): T {
+  return scopes.run(detachedScope(), fn);
+}
+
+/** Runs `fn` for a tenant, or for none: for work that no request started, such as a cron job. */
+export function withTenant<T>(tenant: Tenant | null | undefined, fn: () => T): T {
+  const given = tenantText(tenant, 'withTenant');
+  return scopes.run(markerScope(scopes.getStore(), { given }), fn);
+}
+
+/**
+ * The labels of the fallbacks that have answered so far in this request or, outside one, in the
+ * outermost decorated call. Check that it is empty before you keep a result.
+ */
+export function degradations(): string[] {
+  let labels: Iterable<string> = [];
+  for (const { call, inbound } of waitingFor(scopes.getStore())) {
+    const request = inbound ?? (call && invocationOf(call).inbound);
+    if (request) return request.degradations;
+    if (call) labels = call.reported(DEGRADED) ?? [];
+  }
+  return [...labels];
+}
+
+/** The function that it returns says whether its caller was started by the code that is running now. */
+export function markContext(): () => boolean {
+  const marked = scopes.getStore();
+  return () => {
+    let scope = scopes.getStore();
+    while (scope && scope !== marked) scope = scope.parent;
+    return scope !== undefined;
+  };
+}

@@ -1,0 +1,40 @@
+import { nodeOf } from '../core/call.js';
+import type { Call, Outcome } from '../core/contract.js';
+import { processWide } from '../util/process-wide.js';
+import { type AnyScope, invocationIn, invocationOf } from './context-scope.js';
+
+export const MAX_LABELS = 20;
+
+/** This scope and those that wait for it, across `@Detached()` too. */
+export function* waitingFor(start: AnyScope | undefined): Generator<AnyScope> {
+  for (let scope = start; scope; scope = scope.detachedFrom?.deref() ?? scope.parent) yield scope;
+}
+
+const recent = processWide('degraded', () => ({ inThisTick: false }));
+
+function noteTick(): void {
+  if (recent.inThisTick) return;
+  recent.inThisTick = true;
+  // Node runs this when no promise callback is left, so after all who waited for the fallback.
+  queueMicrotask(() => {
+    process.nextTick(() => (recent.inThisTick = false));
+  });
+}
+
+/** Whether the code that asks may have been woken by a fallback, as when requests share a load. */
+export function followsFallback(): boolean {
+  return recent.inThisTick;
+}
+
+/** Takes labels further than a report goes by itself: across `@Detached()`, and to the request. */
+export function tellRequest(
+  call: Call,
+  outcome: Outcome<readonly string[]>,
+  labels: readonly string[],
+): void {
+  noteTick();
+  const around = [...waitingFor(nodeOf(call).scope)];
+  for (const scope of around) invocationIn(scope)?.record(outcome, labels);
+  const inbound = invocationOf(call).inbound ?? around.find((it) => it.inbound)?.inbound;
+  for (const label of labels) inbound?.noteDegraded(label);
+}

@@ -1,0 +1,14 @@
+export { checkMayStream } from './attempt.js';
+export * from './caller.js';
+export { lostRaceReason } from './client.js';
+export { currentCall, detach, markContext } from './current-call.js';
+export type {
+  Inbound,
+  Outbound,
+  ResponseHead,
+  ResponseListener,
+  ResponseWriter,
+  WholeResponse,
+} from './inbound.js';
+export type { ProviderInfo } from './services.js';
+export * from './shared-keys.js';

@@ -1,0 +1,60 @@
+import { isCallersAbort } from '../classify/classify.js';
+import { isResilienceError } from '../classify/errors.js';
+import { createHooks } from '../core/admission.js';
+import type { Call, Policy } from '../core/contract.js';
+import type { CallOutcome } from '../support/stats/method-stats.js';
+import { invocationOf } from './context-scope.js';
+import type { MethodInvocation } from './method-invocation.js';
+import { ANSWERED_BY } from './shared-keys.js';
+
+function failureOutcome(call: Call, error: unknown): CallOutcome {
+  if (isResilienceError(error, 'TIMEOUT')) return 'timeout';
+  if (call.cancellation ?? isCallersAbort(error, call.args)) return 'cancelled';
+  if (call.reported(ANSWERED_BY) === 'replay') return 'replayed';
+  const outcomes = {
+    transient: 'failure',
+    bug: 'failure',
+    permanent: 'refused',
+    shed: 'rejected',
+    cancelled: 'cancelled',
+  } as const;
+  return outcomes[call.services.recognise(error) ?? 'transient'];
+}
+
+function finish(invocation: MethodInvocation, outcome: CallOutcome, succeeded: boolean): void {
+  const { services, label, stats } = invocation.site;
+  invocation.operation?.finish(succeeded);
+  invocation.promise = undefined;
+  if (stats) stats.calls[outcome]++;
+  if (services.finishedCalls.size > 0) {
+    const durationMs = invocation.now - invocation.beganAt;
+    services.finishedCalls.notify({ method: label, outcome, durationMs });
+  }
+  services.workEnded();
+}
+
+const hooks = createHooks<MethodInvocation>({
+  onSuccess(call, invocation) {
+    const answeredBy = call.reported(ANSWERED_BY);
+    if (answeredBy === 'fallback') finish(invocation, 'degraded', false);
+    else finish(invocation, answeredBy ? 'replayed' : 'success', true);
+  },
+  onFailure(call, invocation, error) {
+    const outcome = failureOutcome(call, error);
+    // A caller that was cut has stopped at its first `await`, and will not look at its other calls.
+    if (call.cancellation) invocation.markHandled();
+    // Nest would end the response as if it were whole.
+    if (call.cancellation ?? outcome === 'timeout') invocation.route?.writer?.abortIfPartial();
+    finish(invocation, outcome, false);
+    return undefined;
+  },
+});
+
+/** The outermost link of every chain: its calls are counted, and awaited by a shutdown. */
+export const measure: Policy = {
+  cooperative: true,
+  intercept(call) {
+    call.services.workBegan();
+    return call.admit(hooks, invocationOf(call));
+  },
+};

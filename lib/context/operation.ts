@@ -1,0 +1,154 @@
+import { randomUUID } from 'node:crypto';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { now } from '../core/clock.js';
+import type { Scope } from '../core/scope.js';
+import { digest } from '../support/values/digest.js';
+import { type CallSignature, signatureOf } from './call-signature.js';
+import type { AnyScope } from './context-scope.js';
+import type { Doubt } from './doubt.js';
+import { KeyLedger, KeyRefusal, MAX_KEYS } from './key-ledger.js';
+import type { MethodInvocation } from './method-invocation.js';
+
+/** How long a branch of a failed attempt, as beside a failure in `Promise.all`, still belongs to it. */
+const STRAGGLER_MS = 60_000;
+
+const NONE: readonly Doubt[] = [];
+
+/** Where a nested call was made: in one attempt of its caller. */
+interface Origin {
+  readonly operation: Operation;
+  readonly attempt: AnyScope;
+}
+
+/** What an operation needs once a key is asked of it. */
+class Keys {
+  readonly own = new Map<string, string>();
+  readonly ledger = new KeyLedger();
+  readonly randomId = randomUUID();
+  signature: CallSignature | undefined;
+  /** The wall clock when the operation began. */
+  readonly since: number;
+  wasRefused = false;
+
+  constructor(beganAt: number) {
+    this.since = Math.floor(Date.now() - (now() - beganAt)) - 1;
+  }
+}
+
+/** The derivation is permanent: a downstream service may hold keys from an earlier release. */
+function derive(id: string, step: string): string {
+  return digest(JSON.stringify([id, step])).slice(0, 32);
+}
+
+/**
+ * A call, as the source of downstream keys. If it may be repeated, it remembers the key of each
+ * nested call, by that call's method, instance and arguments, and hands it out again in a later
+ * attempt. Where it cannot tell a repeat from a new effect, it refuses.
+ */
+export class Operation {
+  state: 'running' | 'succeeded' | 'failed' = 'running';
+  /** Whether an earlier run under the same `@Idempotent` key may have taken effect. */
+  recovered = false;
+  /** The outermost operation that may repeat this one. */
+  root: Operation = this;
+  /** Those of the `@Idempotent` calls that enclose it. */
+  watchers: readonly Doubt[] = NONE;
+  /** Its own, if it is one. */
+  doubt: Doubt | undefined;
+  keys: Keys | undefined;
+  /** Set once an attempt has failed: until when its branches may still ask for keys. */
+  stragglersUntil: number | undefined;
+  private nesting: { origin: Origin; invocation: MethodInvocation } | undefined;
+
+  /** With the hash of an `@Idempotent` key, its downstream keys are the same in every process. */
+  constructor(
+    private readonly beganAt: number,
+    private readonly durableId?: string,
+  ) {}
+
+  /** The operation of a call that begins in `scope`, if a caller may repeat it. */
+  static below(scope: Scope | undefined, invocation: MethodInvocation): Operation | undefined {
+    const attempt = attemptAround(scope);
+    if (!attempt?.operation) return undefined;
+    const { root, watchers, doubt } = attempt.operation;
+    const nested = new Operation(invocation.now);
+    nested.nesting = { origin: { operation: attempt.operation, attempt }, invocation };
+    nested.root = root;
+    nested.watchers = doubt ? [...watchers, doubt] : watchers;
+    return nested;
+  }
+
+  keyFor(step: string): string {
+    const { own } = this.openKeys();
+    try {
+      const key = own.get(step) ?? this.newKey(step);
+      if (this.nesting || own.size < MAX_KEYS) own.set(step, key);
+      return key;
+    } catch (error) {
+      if (!(error instanceof KeyRefusal)) throw error;
+      const label = this.nesting?.invocation.site.label ?? 'an @Idempotent method';
+      throw new ResilienceConfigError(
+        `idempotencyKey(${JSON.stringify(step)}) in ${label}`,
+        `${error.message}, so an effect could be lost or doubled. Name each effect in the method that ` +
+          'repeats, as in idempotencyKey(`charge:${order.id}`), and pass that key down; or give ' +
+          'the nested method an @Idempotent({ key }) of its own.',
+      );
+    }
+  }
+
+  finish(succeeded: boolean): void {
+    this.state = succeeded ? 'succeeded' : 'failed';
+    if (this.stragglersUntil !== undefined) this.stragglersUntil = now() + STRAGGLER_MS;
+    const { root, nesting } = this;
+    if (!nesting || root.state === 'running') return;
+    // A method that calls itself for ever, without waiting, must not build an endless chain.
+    if (root.durableId) {
+      nesting.origin = nesting.origin.operation.nesting?.origin ?? nesting.origin;
+    } else {
+      this.nesting = undefined;
+      this.root = this;
+    }
+  }
+
+  private openKeys(): Keys {
+    return (this.keys ??= new Keys(this.beganAt));
+  }
+
+  /** A key that this operation has not had before, for itself or for the call at `path` below. */
+  private newKey(step: string, path?: CallSignature): string {
+    const { nesting, durableId } = this;
+    const keys = this.openKeys();
+    if (nesting) {
+      const own = (keys.signature ??= signatureOf(nesting.invocation, this.root.openKeys().since));
+      const signature = path ? { ...path, text: digest(own.text + path.text) } : own;
+      const { operation, attempt } = nesting.origin;
+      const newKey = (): string => operation.newKey(step, signature);
+      return operation.openKeys().ledger.lend(step, signature, this, attempt, newKey);
+    }
+    if (!durableId) return derive(path ? randomUUID() : keys.randomId, step);
+
+    // A nested call without arguments has no subject of its own, and may share the method's key.
+    const nested = keys.ledger.steps.get(step);
+    const isTaken = path
+      ? nested !== undefined || (!path.isEmpty && keys.own.has(step))
+      : nested?.isEmpty === false;
+    if (!isTaken) return derive(durableId, step);
+    keys.wasRefused = true;
+    throw new KeyRefusal('another call under the same @Idempotent key already has it');
+  }
+}
+
+/** The attempt that this async context belongs to, for as long as its call may be repeated. */
+export function attemptAround(start: AnyScope | undefined): AnyScope | undefined {
+  for (let scope = start; scope && !scope.inbound; scope = scope.parent) {
+    const { call, operation, hasFailed } = scope;
+    if (
+      call ||
+      operation?.state === 'running' ||
+      (hasFailed && now() < (operation?.stragglersUntil ?? 0))
+    ) {
+      return scope;
+    }
+  }
+  return undefined;
+}

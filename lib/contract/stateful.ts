@@ -1,0 +1,33 @@
+import { tenantOf } from '../context/index.js';
+import type { Call, Next, Policy, Step } from '../core/index.js';
+import type { Partitions, SharingSettings, State } from '../support/partitions.js';
+import { mapKey } from '../support/values/fingerprint.js';
+
+/**
+ * A policy that finds each call's state, by the method's own `partitionBy`, and hands it to `guard`.
+ * `withoutRoom` gets a call whose partition is new while all `maxPartitions` are busy. By default,
+ * such partitions share one state.
+ */
+export function stateful<Settings extends SharingSettings, T extends State<Settings>>(
+  states: Partitions<Settings, T>,
+  { partitionBy }: SharingSettings,
+  guard: (state: T, call: Call, next: Next) => Step,
+  withoutRoom: (call: Call, next: Next, partition: string) => Step = (call, next) =>
+    guard(states.overflow, call, next),
+): Policy {
+  const { whole } = states;
+  return {
+    cooperative: true,
+    intercept(call, next) {
+      call.throwIfCancelled();
+      if (whole) return guard(whole, call, next);
+      const value =
+        partitionBy === 'tenant'
+          ? tenantOf(call)
+          : partitionBy?.apply(call.target, call.args as []);
+      const partition = mapKey(value ?? '');
+      const state = states.get(partition);
+      return state ? guard(state, call, next) : withoutRoom(call, next, partition);
+    },
+  };
+}

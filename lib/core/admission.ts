@@ -1,0 +1,90 @@
+import type { Admitted } from './call.js';
+import type { Hooks, Next, Recovery, Step } from './contract.js';
+
+/** Gives all hooks one shape, which keeps the chain's loops fast. */
+export function createHooks<State>(hooks: Hooks<State>): Hooks<State> {
+  const { onSuccess, onFailure, onItem, onComplete, onEnd } = hooks;
+  return { onSuccess, onFailure, onItem, onComplete, onEnd };
+}
+
+export function isAdmitted(step: Step | undefined): step is Admitted {
+  return (step as Partial<Admitted> | undefined)?.hooks !== undefined;
+}
+
+/** Puts an admission inside those that came before it. */
+export function push(admitted: Admitted, next: Next, outer: Admitted | undefined): Admitted {
+  const { call, hooks } = admitted;
+  admitted.next = next;
+  admitted.outer = outer;
+  if (hooks.onItem) (call.observers ??= []).push(admitted);
+  if (!hooks.onEnd) return admitted;
+  // An unsubscription ends the work in the same tick, as switchMap needs.
+  call.invocation.stream?.onClose(() => {
+    if (!call.abandoned) end(admitted);
+  });
+  return admitted;
+}
+
+/** Takes an outcome out through a row of admissions, from the innermost. */
+export function unwind(outcome: Promise<unknown>, inner: Admitted | undefined): Promise<unknown> {
+  if (!inner) return outcome;
+  return outcome.then(
+    (value) => succeed(inner, value),
+    (error: unknown) => fail(inner, error),
+  );
+}
+
+/** Turns a step into a promise, for a policy that admits a call only after a wait. */
+export function proceed(step: Step, next: Next): Promise<unknown> {
+  if (!isAdmitted(step)) return step as Promise<unknown>;
+  const admitted = push(step, next, undefined);
+  return unwind(next(step.call), admitted);
+}
+
+function succeed(inner: Admitted, value: unknown): unknown {
+  for (let at: Admitted | undefined = inner; at; at = at.outer) {
+    try {
+      at.hooks.onSuccess?.(at.call, at.state, value);
+    } catch (error) {
+      leave(at);
+      return fail(at.outer, error);
+    }
+    leave(at);
+  }
+  return value;
+}
+
+function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
+  for (let at = inner; at; at = at.outer) {
+    let recovery: Recovery;
+    try {
+      recovery = at.next && at.hooks.onFailure?.(at.call, at.state, error, at.next);
+    } catch (thrown) {
+      error = thrown;
+    }
+    if (recovery) {
+      return unwind(at.hooks.onEnd ? recovery.finally(leave.bind(null, at)) : recovery, at.outer);
+    }
+    leave(at);
+  }
+  throw error;
+}
+
+/** The caller has its answer. The work ends now, or when its stream or abandoned method does. */
+function leave(admitted: Admitted): void {
+  const { call, hooks } = admitted;
+  if (!hooks.onEnd) return;
+  if (call.committed) call.invocation.stream?.onClose(end.bind(null, admitted));
+  else if (call.abandoned) (call.whenStopped ??= []).push(end.bind(null, admitted));
+  else end(admitted);
+}
+
+function end(admitted: Admitted): void {
+  const { call, hooks, state, ended } = admitted;
+  admitted.ended = true;
+  try {
+    if (!ended) hooks.onEnd?.(call, state);
+  } catch (error) {
+    call.services.log.fault(`A policy of ${call.label} threw in onEnd`, error);
+  }
+}

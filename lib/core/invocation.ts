@@ -1,0 +1,63 @@
+import { now } from './clock.js';
+import type { Call, Cancellation, Outcome, Services } from './contract.js';
+import type { Stream } from './stream.js';
+
+/** What all the calls of one method have in common. */
+export interface Site {
+  readonly label: string;
+  readonly services: Services;
+}
+
+interface Report {
+  readonly outcome: Outcome<unknown>;
+  value: unknown;
+  readonly next: Report | undefined;
+}
+
+/**
+ * One entry into a method: what all of its attempts share. A subclass ties it to its caller, of
+ * which the core knows nothing.
+ */
+export abstract class Invocation {
+  now = now();
+  started = false;
+  /** The detached work that it waits on. */
+  joined: Invocation | undefined;
+  /** Set by a shallow cancellation. */
+  interruption: Cancellation | undefined;
+  stream: Stream | undefined;
+  reports: Report | undefined;
+
+  constructor(
+    readonly site: Site,
+    readonly target: unknown,
+    readonly args: readonly unknown[],
+  ) {}
+
+  /** A deadline of this call alone, which the calls that it makes do not inherit. */
+  abstract get deadline(): number;
+  /** Runs the call's work. With `onAnswer`, that stands in for the method. */
+  abstract run(call: Call, onAnswer?: () => void): Promise<unknown>;
+  abstract willRepeat(): void;
+  abstract onReject(error: Error): void;
+  /** How it ends when its subscriber leaves before the first value. */
+  abstract unsubscription(): Cancellation;
+  /** A copy for work that goes on without this caller. */
+  abstract detach(): Invocation;
+  /** This caller has stopped waiting on such a copy. */
+  abstract onLeave(call: Call, shared: Invocation): void;
+  /** Such a copy is over. */
+  abstract end(): void;
+
+  reportOf(outcome: Outcome<unknown>): Report | undefined {
+    let report = this.reports;
+    while (report && report.outcome !== outcome) report = report.next;
+    return report;
+  }
+
+  record<T>(outcome: Outcome<T>, value: T): void {
+    const report = this.reportOf(outcome);
+    if (report) report.value = outcome.merge ? outcome.merge(report.value as T, value) : value;
+    else this.reports = { outcome, value, next: this.reports };
+  }
+}

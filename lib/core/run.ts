@@ -1,0 +1,148 @@
+import { isObservable, type Observable } from 'rxjs';
+import { ignore, isObject } from '../util/objects.js';
+import type { Admitted, CallNode } from './call.js';
+import type { Cancellation } from './contract.js';
+import { type Scope, scopes } from './scope.js';
+import type { Recorder, Stream } from './stream.js';
+import { reasonOf } from './wait.js';
+
+/** A query builder does its work in `then`, which must run in the call's context too. */
+function begin(call: CallNode): unknown {
+  const result = call.work(call);
+  const isLazy = !(result instanceof Promise) && isObject(result) && 'then' in result;
+  return isLazy ? Promise.resolve(result) : result;
+}
+
+/** Tells the admissions on a call's way that want its Observable's values. */
+function recorderOf(call: CallNode): Recorder | undefined {
+  const observers: Admitted[] = [];
+  for (let at: CallNode | undefined = call; at; at = at.outer) {
+    observers.push(...(at.observers ?? []).filter(({ ended }) => !ended));
+  }
+  if (observers.length === 0) return undefined;
+  return {
+    add: (item) => {
+      for (const it of observers) it.hooks.onItem?.(it.call, it.state, item);
+    },
+    complete: () => {
+      for (const it of observers) it.hooks.onComplete?.(it.call, it.state);
+    },
+  };
+}
+
+/**
+ * The end of every chain: runs the method in a scope of its own. When that scope is cancelled the
+ * promise rejects at once, whatever the method does, and that rejection travels out through the
+ * policies like any other. So no policy needs a race of its own.
+ */
+export abstract class Run {
+  protected readonly startedAt: number;
+  private resolve: (value: unknown) => void = ignore;
+  private reject: (error: unknown) => void = ignore;
+  private answered = false;
+  private isAbandoned = false;
+
+  constructor(
+    protected readonly call: CallNode,
+    protected readonly scope: Scope,
+    /** Set for work that stands in for the method. */
+    protected readonly onAnswer: (() => void) | undefined,
+  ) {
+    this.startedAt = call.now;
+  }
+
+  /** Hears of the outcome just before the policies do, and gives what they get. */
+  protected abstract beforeAnswer(failed: boolean, outcome: unknown): unknown;
+
+  /** Whether an Observable that the method has returned has a subscriber waiting. */
+  protected abstract takesAtOnce(): boolean;
+
+  /** The stream for an Observable that nobody has subscribed to yet. Throws if there can be none. */
+  protected abstract openStream(): Stream;
+
+  /** Entering the scope is most of the cost of a call, so it is left out where nothing could tell. */
+  start(entersScope: boolean): Promise<unknown> {
+    const { call, scope } = this;
+    const promise = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+    if (!this.onAnswer) {
+      call.invocation.started = true;
+      for (let at: CallNode | undefined = call; at; at = at.outer) at.startedAt ??= this.startedAt;
+    }
+    scope.call = call;
+    scope.watcher = this;
+    scope.isStarting = true;
+    try {
+      const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
+      scope.isStarting = false;
+      if (result instanceof Promise || !isObservable(result) || !this.takesAtOnce()) {
+        Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
+      } else {
+        this.subscribe(result);
+      }
+    } catch (error) {
+      this.finish(true, error);
+    }
+    return promise;
+  }
+
+  /** Lets the caller go, and tells the policies outside that the method is still running. */
+  onCancel(cancellation: Cancellation): void {
+    this.isAbandoned = true;
+    for (let at: CallNode | undefined = this.call; at; at = at.outer) at.abandonedRuns++;
+    this.answer(true, reasonOf(cancellation, this.call));
+  }
+
+  private finish(failed: boolean, outcome: unknown): void {
+    if (!failed && !this.answered && isObservable(outcome)) {
+      try {
+        this.subscribe(outcome);
+      } catch (error) {
+        this.finish(true, error);
+      }
+      return;
+    }
+    this.stop();
+    this.answer(failed, outcome);
+  }
+
+  private stop(): void {
+    this.scope.end();
+    if (!this.isAbandoned) return;
+    this.isAbandoned = false;
+    for (let at: CallNode | undefined = this.call; at; at = at.outer) {
+      if (--at.abandonedRuns === 0) for (const tell of at.whenStopped?.splice(0) ?? []) tell();
+    }
+  }
+
+  private answer(failed: boolean, outcome: unknown): void {
+    if (this.answered) return;
+    this.answered = true;
+    this.call.tick();
+    const given = this.beforeAnswer(failed, outcome);
+    if (!failed) this.onAnswer?.();
+    (failed ? this.reject : this.resolve)(given);
+  }
+
+  private subscribe(source: Observable<unknown>): void {
+    const { call, scope } = this;
+    const stream = (call.invocation.stream ??= this.openStream());
+    scopes.run(scope, () => {
+      stream.relay(source, {
+        recorder: recorderOf(call),
+        answered: this.answer.bind(this, false),
+        failed: this.answer.bind(this, true),
+        closed: this.stop.bind(this),
+        onCancel: (cut) => {
+          scope.watcher = {
+            onCancel: (cancellation) => {
+              cut(reasonOf(cancellation, call));
+            },
+          };
+        },
+      });
+    });
+  }
+}

@@ -1,0 +1,137 @@
+import { Inject, Optional, type Type } from '@nestjs/common';
+import { defer, from, mergeMap, type Observable } from 'rxjs';
+import { ResilienceConfigError } from '../../classify/errors.js';
+import { undeclaredObservable } from '../../context/attempt.js';
+import { currentCall } from '../../context/current-call.js';
+import { callDetached } from '../../context/detached.js';
+import { MethodInvocation } from '../../context/method-invocation.js';
+import { isAbortSignal } from '../../core/caller-signal.js';
+import type { Call } from '../../core/contract.js';
+import { observe } from '../../core/invoke.js';
+import type { Pipeline } from '../../pipeline/pipeline.js';
+import type { AnyFunction } from '../../util/objects.js';
+import { type Binding, BINDING, currentRuntime, ownRuntime } from '../binding.js';
+import { isOnlyDetached, type MethodDeclaration } from '../declaration.js';
+import { declaredReturn, transportOf } from '../internals/method-traits.js';
+
+type Owner = object & { [BINDING]?: Binding };
+
+function classOf(owner: object): Type {
+  return (typeof owner === 'function' ? owner : owner.constructor) as Type;
+}
+
+/** A promise means that the application's options must be waited for. */
+function findPipeline(self: unknown, declaration: MethodDeclaration): Pipeline | Promise<void> {
+  const owner = (self ?? declaration.holder) as Owner;
+  const type = classOf(owner);
+  const binding = owner[BINDING];
+  const runtime = binding?.runtime;
+  if (runtime) return runtime.pipelineOf(type, declaration);
+  // The options may themselves come from this instance, so only what needs them waits for them.
+  const needsOptions = declaration.preset ?? declaration.stages.idempotent;
+  if (binding && needsOptions) return binding.whenConfigured();
+  // In a store of its own, an instance made with `new` would forget its keys with each request.
+  const application = declaration.stages.idempotent && currentRuntime();
+  if (application) return application.pipelineOf(type, declaration, true);
+  return ownRuntime(owner).pipelineOf(type, declaration, binding !== undefined);
+}
+
+function callersSignal(
+  { label, isHandler }: Pipeline,
+  args: readonly unknown[],
+  index: number | undefined,
+): AbortSignal | undefined {
+  const given = index === undefined ? undefined : args[index];
+  if (given === undefined || given === null) return undefined;
+  if (isAbortSignal(given)) return given;
+  // A transport may put an argument of its own there.
+  if (isHandler) return undefined;
+  throw new ResilienceConfigError(label, 'its @Signal() parameter was passed something else.');
+}
+
+/** Gives a caller that expects an Observable the real error, in place of "pipe is not a function". */
+function refuseSubscribers(
+  promise: Promise<unknown>,
+  invocation: MethodInvocation,
+): Promise<unknown> {
+  const refuse = (): never => {
+    throw undeclaredObservable(invocation);
+  };
+  return Object.assign(promise, { pipe: refuse, subscribe: refuse });
+}
+
+function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
+  const work = ({ target, args }: Call): unknown => {
+    const { signalIndex } = declaration;
+    if (signalIndex === undefined) return method.apply(target, args as unknown[]);
+    return method.apply(target, Object.assign([...args], { [signalIndex]: currentCall().signal }));
+  };
+
+  let mistakenForPromise = false;
+  const asPromise = (self: unknown, args: unknown[]): Promise<unknown> => {
+    try {
+      const pipeline = findPipeline(self, declaration);
+      if ('then' in pipeline) return pipeline.then(() => asPromise(self, args));
+      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      const invocation = new MethodInvocation(pipeline, self, args);
+      const promise = invocation.start(pipeline.run, work, signal);
+      // Once it is known, a caller that is turned away or queued must be told as well.
+      mistakenForPromise =
+        invocation.mistakenForPromise || (mistakenForPromise && !invocation.started);
+      return mistakenForPromise ? refuseSubscribers(promise, invocation) : promise;
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  };
+
+  const asObservable = (self: unknown, args: unknown[]): Observable<unknown> =>
+    defer(() => {
+      const pipeline = findPipeline(self, declaration);
+      if ('then' in pipeline) return from(pipeline).pipe(mergeMap(() => asObservable(self, args)));
+      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      return observe(
+        pipeline.run,
+        () => new MethodInvocation(pipeline, self, args).enter(work),
+        signal,
+      );
+    });
+
+  const returnsObservable = declaredReturn(declaration.holder, declaration.key) === 'observable';
+  const protect = returnsObservable ? asObservable : asPromise;
+
+  return function wrapper(this: unknown, ...args: unknown[]): unknown {
+    // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
+    if (declaration.wrapper !== wrapper) return method.apply(this, args);
+    // A handler keeps its request, and only its client is ignored.
+    if (!declaration.detached || transportOf(Reflect.get(declaration.holder, declaration.key))) {
+      return protect(this, args);
+    }
+    return callDetached(() =>
+      isOnlyDetached(declaration) ? method.apply(this, args) : protect(this, args),
+    );
+  };
+}
+
+/** Nest keeps routes, guards and patterns on the function itself. */
+function copyIdentity(from: AnyFunction, to: AnyFunction): AnyFunction {
+  const { name, length } = from;
+  Object.defineProperties(Object.assign(to, from), {
+    name: { value: name },
+    length: { value: length },
+  });
+  for (const key of Reflect.getOwnMetadataKeys(from)) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, from), to);
+  }
+  return to;
+}
+
+/** Puts the pipeline around `method`, unless it is there already. */
+export function wrap(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
+  if (method === declaration.wrapper) return method;
+  const { holder } = declaration;
+  if (!declaration.wrapper && typeof holder !== 'function') {
+    Inject(BINDING)(holder, BINDING);
+    Optional()(holder, BINDING);
+  }
+  return (declaration.wrapper = copyIdentity(method, createWrapper(declaration, method)));
+}

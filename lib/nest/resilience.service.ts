@@ -1,0 +1,122 @@
+import { Inject, Injectable } from '@nestjs/common';
+import type { Observable } from 'rxjs';
+import { ResilienceConfigError } from '../classify/errors.js';
+import { execute, type Executor } from '../pipeline/compose.js';
+import type { ResilienceEvent } from '../pipeline/definitions.js';
+import type { Runtime } from '../pipeline/runtime.js';
+import { type ResilienceSnapshot, snapshotOf } from '../pipeline/snapshot.js';
+import type { Preset } from '../pipeline/stages.js';
+import { bulkhead } from '../policies/bulkhead/definition.js';
+import type { CircuitState } from '../policies/circuit-breaker/breaker.js';
+import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import type { Identity } from '../support/partitions.js';
+import { guardedEvents } from './application/guarded-events.js';
+import { RUNTIME } from './application/tokens.js';
+
+/** A live view of one circuit breaker. */
+export interface CircuitBreakerHandle {
+  readonly state: CircuitState;
+  /** Opens it until `reset()`. */
+  trip(): void;
+  /** Closes it, and forgets the calls that it has seen. */
+  reset(): void;
+}
+
+/** A live view of one bulkhead. */
+export interface BulkheadHandle {
+  readonly active: number;
+  readonly queued: number;
+  readonly limit: number;
+}
+
+/** Checks the name now, and finds the state anew at each use, since an update may replace it. */
+function lookup<T extends { identity: Identity; whole: unknown }>(
+  kind: string,
+  all: () => T[],
+  name: string,
+  partition: unknown,
+): () => T {
+  const refuse = (problem: string): never => {
+    throw new ResilienceConfigError(`${kind} "${name}"`, problem);
+  };
+  const find = (): T => {
+    const candidates = all();
+    const known = candidates.map(({ identity }) => identity.policy);
+    const found =
+      candidates[known.indexOf(name)] ??
+      refuse(`there is none. The names in use are: ${known.join(', ') || 'none'}.`);
+    if (found.whole && partition !== undefined) refuse('it has no partitions.');
+    if (!found.whole && partition === undefined) refuse('it has partitions: say which one.');
+    return found;
+  };
+  find();
+  return find;
+}
+
+/** Looks at the application's policies, and steers them. */
+@Injectable()
+export class ResilienceService {
+  /** What the policies do, as they do it. It never errors. */
+  readonly events$: Observable<ResilienceEvent>;
+
+  /** @internal */
+  constructor(@Inject(RUNTIME) private readonly runtime: Runtime) {
+    this.events$ = guardedEvents(runtime.services);
+  }
+
+  /** Protects any function with a preset, on the state that its decorated methods use. */
+  preset(name: string): Executor {
+    const pipeline = this.runtime.presetPipeline(name);
+    return { execute: (fn, options) => execute(pipeline.run, pipeline, fn, options) };
+  }
+
+  circuitBreaker(name: string, partition?: string | number): CircuitBreakerHandle {
+    const breakers = lookup(
+      'Circuit breaker',
+      () => this.runtime.states.of(circuitBreaker),
+      name,
+      partition,
+    );
+    return {
+      get state(): CircuitState {
+        return breakers().peek(partition)?.state ?? 'closed';
+      },
+      trip: () => {
+        const breaker = breakers().get(partition);
+        if (!breaker) {
+          const problem = 'all its partitions are open. Raise `maxPartitions`.';
+          throw new ResilienceConfigError(`Circuit breaker "${name}"`, problem);
+        }
+        breaker.trip();
+      },
+      reset: () => breakers().peek(partition)?.reset(),
+    };
+  }
+
+  bulkhead(name: string, partition?: string | number): BulkheadHandle {
+    const bulkheads = lookup('Bulkhead', () => this.runtime.states.of(bulkhead), name, partition);
+    return {
+      get active(): number {
+        return bulkheads().peek(partition)?.active ?? 0;
+      },
+      get queued(): number {
+        return bulkheads().peek(partition)?.queued ?? 0;
+      },
+      get limit(): number {
+        return (bulkheads().peek(partition) ?? bulkheads().create(String(partition))).limit;
+      },
+    };
+  }
+
+  snapshot(): ResilienceSnapshot {
+    return snapshotOf(this.runtime);
+  }
+
+  /**
+   * Changes a preset field by field, keeping its state and waiters; `false` turns a stage off.
+   * A bad update throws and changes nothing.
+   */
+  update(preset: string, stages: Preset): void {
+    this.runtime.update(preset, stages);
+  }
+}

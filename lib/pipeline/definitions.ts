@@ -1,0 +1,68 @@
+import { ResilienceConfigError } from '../classify/errors.js';
+import type { PolicyDefinition } from '../contract/definition.js';
+import type { FleetEvent } from '../fleet/fleet-link.js';
+import type { BulkheadEvent } from '../policies/bulkhead/bulkhead.policy.js';
+import { bulkhead } from '../policies/bulkhead/definition.js';
+import type { BreakerEvent, RejectionEvent } from '../policies/circuit-breaker/breaker.js';
+import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import { degrade, fallback } from '../policies/fallback/definition.js';
+import type { FallbackEvent } from '../policies/fallback/fallback.policy.js';
+import { hedge } from '../policies/hedge/definition.js';
+import type { HedgeEvent } from '../policies/hedge/hedged-race.js';
+import { idempotent } from '../policies/idempotency/definition.js';
+import type { IdempotencyEvent } from '../policies/idempotency/idempotency.policy.js';
+import { outboundRateLimit } from '../policies/rate-limit/definition.js';
+import type { RateLimitEvent } from '../policies/rate-limit/rate-limit.policy.js';
+import { retry } from '../policies/retry/definition.js';
+import type { RetryEvent } from '../policies/retry/retry.events.js';
+import type { TimeoutEvent } from '../policies/timeout/countdown.js';
+import { attemptTimeout, totalTimeout } from '../policies/timeout/definition.js';
+
+/** This is the pipeline's order, outermost first. */
+export const BUILT_IN: readonly PolicyDefinition[] = [
+  degrade,
+  fallback,
+  totalTimeout,
+  idempotent,
+  retry,
+  hedge,
+  circuitBreaker,
+  outboundRateLimit,
+  bulkhead,
+  attemptTimeout,
+];
+
+type CallEvent =
+  | FallbackEvent
+  | TimeoutEvent
+  | IdempotencyEvent
+  | RetryEvent
+  | HedgeEvent
+  | RejectionEvent
+  | RateLimitEvent
+  | BulkheadEvent;
+
+/** Something a policy did. Those that belong to a call also name its `method`. */
+export type ResilienceEvent = (CallEvent & { readonly method: string }) | BreakerEvent | FleetEvent;
+
+export function kindOf({ kind, key }: PolicyDefinition): string {
+  return kind ?? key;
+}
+
+/** The list with a user's definitions in their places. */
+export function withDefinitions(
+  known: readonly PolicyDefinition[],
+  added: readonly PolicyDefinition[] = [],
+): readonly PolicyDefinition[] {
+  return added.reduce((list, definition) => {
+    const { key, decorator, inside } = definition;
+    if (list.includes(definition)) return list;
+    if (list.some((it) => it.key === key) || key === 'policies') {
+      throw new ResilienceConfigError(`@${decorator}`, `another policy has the key "${key}".`);
+    }
+    const outer = inside === undefined ? list.length - 1 : list.map(kindOf).indexOf(inside);
+    if (outer >= 0) return list.toSpliced(outer + 1, 0, definition);
+    const problem = `"inside" must be one of: ${list.map(kindOf).join(', ')}.`;
+    throw new ResilienceConfigError(`@${decorator}`, problem);
+  }, known);
+}

@@ -1,0 +1,133 @@
+import { classify, isCutOff, isTimeout, isUncertain } from '../../classify/classify.js';
+import {
+  backgroundTimer,
+  type Call,
+  createHooks,
+  type Identity,
+  named,
+  type Next,
+  type PolicyEvent,
+  PRIORITY,
+  proceed,
+  queueUp,
+  rejectedByBreaker,
+  type Step,
+  whileClosed,
+  withoutStack,
+} from '../../contract/index.js';
+import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
+import { BulkheadFullError } from './bulkhead-full.error.js';
+import type { Permit, Slots } from './slots.js';
+
+const EXPRESS_LANE_WAIT_MS = 1000;
+/** Methods that wrap one another in one tick share a slot this many deep, without a wait. */
+const MAX_OVERLAPS = 3;
+/** How long a deeper one waits for a slot of its own, and at most this share of its time left. */
+const LOAN_DELAY_MS = 100;
+const LOAN_DELAY_SHARE = 0.05;
+
+export type BulkheadEvent = PolicyEvent &
+  ({ readonly type: 'bulkhead-rejected' } | { readonly type: 'bulkhead-reclaimed' });
+
+export function takeSlot(slots: Slots, call: Call, next: Next): Step {
+  const lender = call.get(slots.key);
+  slots.noteArrival(call.get(PRIORITY) ?? 'normal', call.now);
+  if (slots.adaptive) watchForStalls(call.now);
+  const overlaps = lender && call.callerIsStarting ? lender.overlaps + 1 : 0;
+  if (lender && !lender.lent && overlaps > MAX_OVERLAPS)
+    return borrowLater(slots, call, next, lender);
+  return acquire(slots, call, next, lender, overlaps);
+}
+
+function acquire(
+  slots: Slots,
+  call: Call,
+  next: Next,
+  lender: Permit | undefined,
+  overlaps: number,
+): Step {
+  const permit = slots.tryAcquire(lender);
+  if (permit) return occupy(call, permit, overlaps);
+
+  const priority = call.get(PRIORITY) ?? 'normal';
+  const isExpress = !lender && slots.hasExpressLane(priority);
+  const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
+  const join = whileClosed<Permit>(call, (admit) => slots.enqueue(admit, priority, lender));
+  return queueUp(call, limitMs, join).then((admitted) =>
+    admitted ? proceed(occupy(call, admitted, overlaps), next) : rejectAsFull(slots.identity, call),
+  );
+}
+
+/**
+ * A method that recurses before its first `await` is probably working too, so its slot is not free
+ * to lend. But it may also be waiting for this call, so a wait for another slot must have an end.
+ */
+function borrowLater(slots: Slots, call: Call, next: Next, lender: Permit): Step {
+  const free = slots.tryAcquire(undefined);
+  if (free) return occupy(call, free, MAX_OVERLAPS);
+
+  const waitMs = Math.min(LOAN_DELAY_MS, call.remainingMs * LOAN_DELAY_SHARE);
+  const join = whileClosed<Permit>(call, (admit) => slots.enqueueRecursion(admit));
+  return queueUp(call, waitMs, join).then((permit) => {
+    if (permit) return proceed(occupy(call, permit, MAX_OVERLAPS), next);
+    // The reads above have had their time, so as many as the limit may follow.
+    const overlaps = MAX_OVERLAPS + 1 - slots.limit;
+    return proceed(
+      acquire(slots, call, next, lender.released ? undefined : lender, overlaps),
+      next,
+    );
+  });
+}
+
+function occupy(call: Call, permit: Permit, overlaps: number): Step {
+  permit.overlaps = overlaps;
+  return call.with(permit.owner.key, permit).admit(bulkheadHooks, permit);
+}
+
+/** The slot stands for real work, which may go on after its caller was released. */
+const bulkheadHooks = createHooks<Permit>({
+  onSuccess(call, permit) {
+    if (permit.owner.adaptive) learn(permit.owner, call, false);
+    if (call.abandoned) reclaimLater(call, permit);
+  },
+  onFailure(call, permit, error) {
+    if (permit.owner.adaptive && timedOut(call, error)) learn(permit.owner, call, true);
+    if (call.abandoned) reclaimLater(call, permit);
+    return undefined;
+  },
+  onEnd(_call, permit) {
+    clearTimeout(permit.reclaimTimer);
+    permit.owner.release(permit);
+  },
+});
+
+function reclaimLater(call: Call, permit: Permit): void {
+  const slots = permit.owner;
+  if (call.committed) return;
+  permit.reclaimTimer = backgroundTimer(slots.settings.reclaimAfter, () => {
+    slots.release(permit);
+    call.emit<BulkheadEvent>({ type: 'bulkhead-reclaimed', ...named(slots.identity) });
+  });
+}
+
+function timedOut({ cancellation }: Call, error: unknown): boolean {
+  if (cancellation) return cancellation.timeoutMs !== undefined;
+  return (
+    classify(error) === 'transient' && (isTimeout(error) ? isUncertain(error) : isCutOff(error))
+  );
+}
+
+/** Quick failures teach nothing: they would pass for spare capacity. */
+function learn(slots: Slots, { startedAt, now }: Call, failed: boolean): void {
+  const { adaptive } = slots;
+  if (!adaptive || startedAt === undefined || wasStalled(startedAt, now)) return;
+  adaptive.record(now - startedAt, failed, slots.active, now);
+  slots.setLimit(adaptive.limit);
+}
+
+export function rejectAsFull(identity: Identity, call: Call): Promise<never> {
+  const rejection = rejectedByBreaker(call);
+  if (rejection) return rejection;
+  call.emit<BulkheadEvent>({ type: 'bulkhead-rejected', ...named(identity) });
+  return call.reject(withoutStack(() => new BulkheadFullError(identity.policy)));
+}

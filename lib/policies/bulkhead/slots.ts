@@ -1,0 +1,176 @@
+import type { Identity, Key, PriorityLevel, State } from '../../contract/index.js';
+import { LinkedList } from '../../support/collections/linked-list.js';
+import { limitOf } from '../../support/partitions.js';
+import { AdaptiveLimit } from './adaptive-limit.js';
+import type { BulkheadSettings } from './bulkhead.options.js';
+
+/** Is given a permit, or nothing if it is shed. Either way it must leave the queue at once. */
+export type Waiter = (permit: Permit | undefined) => void;
+
+/** How many nested calls may wait for the slot of the call that made them. */
+const MAX_BORROWERS = 10_000;
+const MIN_EXPRESS_LANE = 10;
+
+/** A slot. Its holder lends it to one nested call at a time, so that nesting cannot deadlock. */
+export class Permit {
+  released = false;
+  lent = false;
+  /** How many of the calls above its holder were still starting when they made the next. */
+  overlaps = 0;
+  borrowers: LinkedList<Waiter> | undefined;
+  reclaimTimer: NodeJS.Timeout | undefined;
+
+  constructor(
+    readonly owner: Slots,
+    readonly lender?: Permit,
+  ) {}
+}
+
+/** The slots and the queue of one bulkhead. */
+export class Slots implements State<BulkheadSettings> {
+  /** The slot that a call, or the one that made it, holds here. */
+  readonly key: Key<Permit> = { inherited: true, expired: (permit) => permit.released };
+  active = 0;
+  limit = 0;
+  adaptive: AdaptiveLimit | undefined;
+  private servesLesserCalls = false;
+  private readonly queues: Record<PriorityLevel, LinkedList<Waiter>> = {
+    critical: new LinkedList(),
+    normal: new LinkedList(),
+    low: new LinkedList(),
+  };
+
+  constructor(
+    public settings: BulkheadSettings,
+    readonly identity: Identity,
+  ) {
+    this.configure(settings);
+    this.refresh();
+  }
+
+  get queued(): number {
+    const { critical, normal, low } = this.queues;
+    return critical.size + normal.size + low.size;
+  }
+
+  get idle(): boolean {
+    return this.active === 0;
+  }
+
+  /** Whether a further call would be turned away. */
+  get saturated(): boolean {
+    return this.active >= this.limit && this.queued >= this.settings.maxQueue;
+  }
+
+  configure(settings: BulkheadSettings): void {
+    const { maxConcurrent } = settings;
+    this.settings = settings;
+    if (typeof maxConcurrent !== 'object') {
+      this.adaptive = undefined;
+      if (typeof maxConcurrent === 'number') this.setLimit(maxConcurrent);
+    } else {
+      this.adaptive ??= new AdaptiveLimit(maxConcurrent);
+      this.adaptive.configure(maxConcurrent);
+      this.setLimit(this.adaptive.limit);
+    }
+  }
+
+  setLimit(limit: number): void {
+    this.limit = limit;
+    this.admitWaiters();
+  }
+
+  /** Asks for its partition's limit again, as that may have changed. */
+  refresh(): void {
+    const { maxConcurrent } = this.settings;
+    if (typeof maxConcurrent === 'function') this.setLimit(limitOf(maxConcurrent, this.identity));
+  }
+
+  noteArrival(priority: PriorityLevel, time: number): void {
+    this.refresh();
+    if (priority !== 'critical') this.servesLesserCalls = true;
+    this.adaptive?.demand(this.active + 1, time);
+  }
+
+  /** Without a queue, a critical call would have to win the race for each slot like any other. */
+  hasExpressLane(priority: PriorityLevel): boolean {
+    return priority === 'critical' && this.settings.maxQueue === 0 && this.servesLesserCalls;
+  }
+
+  tryAcquire(lender: Permit | undefined): Permit | undefined {
+    if (lender && !lender.lent) {
+      lender.lent = true;
+      return new Permit(this, lender);
+    }
+    if (this.active >= this.limit) return undefined;
+    this.active++;
+    return new Permit(this);
+  }
+
+  /** Returns the function that leaves the queue, or nothing if there is no room in it. */
+  enqueue(waiter: Waiter, priority: PriorityLevel, lender?: Permit): (() => void) | undefined {
+    const queues: LinkedList<Waiter>[] = [];
+    if (lender && (lender.borrowers ??= new LinkedList()).size < MAX_BORROWERS) {
+      queues.push(lender.borrowers);
+    }
+    const room = this.hasExpressLane(priority)
+      ? Math.max(this.limit, MIN_EXPRESS_LANE)
+      : this.settings.maxQueue;
+    if (this.queued < room || (!lender && this.shedBelow(priority))) {
+      // A nested call is part of work that was already admitted, so it is never shed.
+      queues.push(this.queues[lender ? 'critical' : priority]);
+    }
+    if (queues.length === 0) return undefined;
+
+    const places = queues.map((queue) => ({ queue, node: queue.push(waiter) }));
+    return () => {
+      for (const { queue, node } of places) queue.remove(node);
+    };
+  }
+
+  /** For a nested call that will borrow in the end, and so needs no room in the queue. */
+  enqueueRecursion(waiter: Waiter): (() => void) | undefined {
+    const queue = this.queues.critical;
+    if (queue.size >= MAX_BORROWERS) return undefined;
+    const node = queue.push(waiter);
+    return () => {
+      queue.remove(node);
+    };
+  }
+
+  /** May be called more than once. A slot that is lent out returns when its borrowers are done. */
+  release(permit: Permit): void {
+    if (permit.released) return;
+    permit.released = true;
+    if (!permit.lent) this.giveBack(permit);
+  }
+
+  private giveBack({ lender }: Permit): void {
+    for (; lender; lender = lender.lender) {
+      lender.lent = false;
+      const borrower = lender.borrowers?.first;
+      borrower?.(this.tryAcquire(lender));
+      if (borrower || !lender.released) return;
+    }
+    this.active--;
+    this.admitWaiters();
+  }
+
+  private admitWaiters(): void {
+    const { critical, normal, low } = this.queues;
+    while (this.active < this.limit) {
+      const waiter = critical.first ?? normal.first ?? low.first;
+      if (!waiter) return;
+      waiter(this.tryAcquire(undefined));
+    }
+  }
+
+  /** Makes room by shedding the newest waiter of a lower priority. */
+  private shedBelow(priority: PriorityLevel): boolean {
+    const { normal, low } = this.queues;
+    if (priority === 'low') return false;
+    const waiter = low.last ?? (priority === 'critical' ? normal.last : undefined);
+    waiter?.(undefined);
+    return waiter !== undefined;
+  }
+}

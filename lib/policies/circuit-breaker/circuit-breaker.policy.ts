@@ -1,0 +1,72 @@
+import {
+  type Call,
+  CIRCUIT,
+  createHooks,
+  type Next,
+  proceed,
+  type Step,
+  unlessCancelled,
+} from '../../contract/index.js';
+import { watchForStalls } from '../../support/time/stalls.js';
+import type { Breaker, Period, Probe } from './breaker.js';
+import { FleetBreaker } from './fleet-breaker.js';
+import { judge, type RecordIf, slowness } from './verdict.js';
+
+/** Lets calls through a breaker, and tells it how they ended. `recordIf` is the method's own. */
+export function breakerGuard(
+  recordIf: RecordIf,
+): (breaker: Breaker, call: Call, next: Next) => Step {
+  const whileClosed = createHooks<Period>({
+    onSuccess(call, { owner, epoch }) {
+      owner.record(epoch, slowness(owner, call), call.now);
+    },
+    onFailure(call, { owner, epoch }, error) {
+      const verdict = judge(owner, call, error, recordIf);
+      if (verdict !== undefined) owner.record(epoch, verdict, call.now);
+      return undefined;
+    },
+  });
+  const probing = createHooks<Probe>({
+    onSuccess(call, probe) {
+      probe.owner.finishProbe(probe, slowness(probe.owner, call));
+    },
+    onFailure(call, probe, error) {
+      probe.owner.finishProbe(probe, judge(probe.owner, call, error, recordIf));
+      return undefined;
+    },
+  });
+
+  return function guard(breaker, call, next): Step {
+    const fleet = breaker instanceof FleetBreaker ? breaker : undefined;
+    fleet?.noteCall();
+    call.report(CIRCUIT, breaker);
+    watchForStalls(call.now);
+    if (breaker.phase === 'closed') {
+      // A later attempt must not be timed from the start of the first.
+      return (call.startedAt === undefined ? call : call.derive()).admit(
+        whileClosed,
+        breaker.period,
+      );
+    }
+    if (call.get(breaker.probeKey)) return next(call);
+    const probe = breaker.tryProbe(call.now);
+    if (!probe) return breaker.reject(call);
+
+    const admission = call.with(breaker.probeKey, probe).admit(probing, probe);
+    // Only a probe ever waits for the fleet.
+    const claim = fleet?.claim(probe);
+    if (!fleet || !claim) return admission;
+    return unlessCancelled(call, () => claim).then(
+      (granted) => {
+        const isCurrent = probe.epoch === breaker.epoch;
+        if (granted && isCurrent) return proceed(admission, next);
+        fleet.dropProbe(probe, granted);
+        return isCurrent ? breaker.reject(call) : proceed(guard(breaker, call, next), next);
+      },
+      (error: unknown) => {
+        fleet.dropProbe(probe, true);
+        throw error;
+      },
+    );
+  };
+}

@@ -1,0 +1,212 @@
+import { randomUUID } from 'node:crypto';
+import { from } from 'rxjs';
+import { isResilienceError, permanent } from '../../classify/errors.js';
+import {
+  ANSWERED_BY,
+  type Call,
+  DEGRADED,
+  EXCLUSIVE,
+  IN_TRANSACTION,
+  type Next,
+  type Outbound,
+  type Policy,
+  type PolicyEvent,
+  RETRY_VETO,
+  routeOf,
+  type Services,
+  unlessCancelled,
+  type WatchedCall,
+  watchEffects,
+  type Work,
+} from '../../contract/index.js';
+import { digest } from '../../support/values/digest.js';
+import { ignore, isObject } from '../../util/objects.js';
+import { ClaimAcquirer } from './claim-acquirer.js';
+import { ExclusiveRuns, resultOf } from './exclusive-runs.js';
+import { HeldClaim } from './held-claim.js';
+import type { IdempotencyClaim } from './idempotency-store.js';
+import { IdempotencyError, type IdempotencyProblem } from './idempotency.error.js';
+import type { IdempotentSettings } from './idempotency.options.js';
+import { identify } from './identify.js';
+import { KeyClaim } from './key-claim.js';
+import { type Provenance, provenanceOf } from './provenance.js';
+import { RecordSerializer } from './record-serializer.js';
+import type { Replayable, Result } from './record.js';
+import { RouteSettlement, Settlement } from './settlement.js';
+import { StoreClient } from './store-client.js';
+import { Transactions } from './transactions.js';
+
+export type IdempotencyEvent = PolicyEvent &
+  (
+    | { readonly type: 'idempotent-replay' }
+    | { readonly type: 'idempotent-recovered' }
+    | { readonly type: 'idempotency-store-failed'; readonly error: unknown }
+  );
+
+const REFUSALS = {
+  running: 'KEY_IN_USE',
+  unknown: 'OUTCOME_UNKNOWN',
+  mismatch: 'KEY_REUSED',
+} as const;
+
+const NO_RESULT: Result = { kind: 'value', content: null };
+
+/** Runs what is inside it once for each key, and replays the result after that. */
+export class IdempotencyPolicy implements Policy {
+  readonly cooperative = true;
+  private readonly client: StoreClient;
+  private readonly acquirer: ClaimAcquirer;
+  private readonly records: RecordSerializer;
+
+  constructor(
+    private readonly settings: IdempotentSettings,
+    private readonly services: Services,
+    private readonly method: string,
+  ) {
+    this.client = new StoreClient(settings, services, (error) => {
+      services.emit({
+        type: 'idempotency-store-failed',
+        policy: settings.name,
+        method,
+        error,
+      } satisfies IdempotencyEvent & { method: string });
+    });
+    this.acquirer = new ClaimAcquirer(settings, this.client);
+    this.records = new RecordSerializer(settings, services, method);
+  }
+
+  async intercept(call: Call, next: Next): Promise<unknown> {
+    const { settings } = this;
+    const { transactional } = settings;
+    const identity = identify(settings, call);
+    if (!identity && !transactional) return next(call);
+
+    // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
+    const { key, fingerprint } = identity ?? { key: digest(randomUUID()), fingerprint: '' };
+    const provenance = identity && provenanceOf(settings, call, fingerprint);
+    const keyClaim =
+      provenance && new KeyClaim(this.client, identity, provenance, this.services, this.method);
+    for (let isFirstTry = true; ; isFirstTry = false) {
+      const terms: IdempotencyClaim = {
+        key,
+        fingerprint,
+        owner: randomUUID(),
+        leaseMs: Math.ceil(settings.lease),
+        ttlMs: Math.ceil(settings.ttl),
+        takeOver: transactional || settings.onUnknown === 'rerun',
+      };
+      const { claim, answer, conflict } = await this.acquirer.acquire(call, terms, keyClaim);
+      if (answer.state === 'done') return this.replay(call, answer.record);
+      if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state], conflict);
+
+      // A transaction that left no record left nothing else either.
+      const recovered = answer.recovered && !transactional;
+      if (recovered)
+        call.emit<IdempotencyEvent>({ type: 'idempotent-recovered', policy: settings.name });
+      const effects = watchEffects(call, identity && claim.key, (error) =>
+        this.records.isUnknown(error),
+      );
+      if (recovered) effects.markRecovered();
+      const outcome = await this.runOnce(call, next, claim, provenance, effects);
+      if (outcome) return deliver(outcome);
+      if (!isFirstTry) return this.refuse(call, 'KEY_IN_USE');
+    }
+  }
+
+  /** Gives nothing if a transaction was rolled back for another owner, whose result then counts. */
+  private async runOnce(
+    call: Call,
+    next: Next,
+    claim: IdempotencyClaim,
+    provenance: Provenance | undefined,
+    effects: WatchedCall,
+  ): Promise<Result | undefined> {
+    const { settings, services } = this;
+    const hasKey = provenance !== undefined;
+    const records = this.records.signing(provenance);
+    services.workBegan();
+    const held = new HeldClaim(claim, this.client, () => {
+      this.acquirer.wake(claim.key);
+      services.workEnded();
+    });
+    const transactions = settings.transactional
+      ? new Transactions(this.client, held, settings.name, (result) =>
+          records.write(hasKey ? result : NO_RESULT),
+        )
+      : undefined;
+    // A route's record has them in its head.
+    let degradations = (): string[] | undefined =>
+      outbound ? undefined : call.reported(DEGRADED)?.slice();
+    const method = async (attempt: Call, work: Work): Promise<Result> => {
+      // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
+      attempt.throwIfCancelled();
+      if (held.lost) return this.refuse(call, 'KEY_IN_USE');
+      const result = await resultOf(work(attempt), attempt);
+      return settlement.annotate({ ...result, degraded: degradations() });
+    };
+    const runs = new ExclusiveRuns(method, records, transactions, effects);
+    const outbound = hasKey ? this.outboundOf(call) : undefined;
+    const settlement: Settlement = outbound
+      ? new RouteSettlement(held, runs, records, call, outbound, this.handlerSends)
+      : new Settlement(held, runs, records);
+
+    const veto = (error: unknown): boolean =>
+      held.lost || (!claim.takeOver && (runs.uncertain || records.isUnknown(error)));
+    call.report(EXCLUSIVE, true);
+    const inner = call.derive({ wrap: runs.wrap }).with(RETRY_VETO, veto);
+    const outcome = await next(transactions ? inner.with(IN_TRANSACTION, true) : inner).then(
+      (content) => runs.answeredWith(content),
+      (content: unknown): Result => ({ kind: 'error', content }),
+    );
+
+    // A late result is not built on the fallback that answers in its place.
+    const degraded = degradations();
+    degradations = () => degraded;
+    const settled = settlement.conclude(outcome);
+    // A result in hand is the caller's, even if the deadline passes while it is being saved.
+    if (settled) await unlessCancelled(call, () => settled).catch(ignore);
+    const isDisplaced = transactions?.displaced && isResilienceError(outcome.content);
+    return isDisplaced ? undefined : outcome;
+  }
+
+  private get handlerSends(): boolean {
+    return this.settings.http?.handlerSends ?? false;
+  }
+
+  private outboundOf(call: Call): Outbound | undefined {
+    return this.settings.http && routeOf(call)?.outbound;
+  }
+
+  private replay(call: Call, record: string): unknown {
+    const outbound = this.outboundOf(call);
+    let stored: Replayable;
+    try {
+      stored = this.records.read(record);
+      if (stored.kind === 'response' && !outbound) throw new Error('it is an HTTP response');
+      if (outbound && this.handlerSends && stored.kind.startsWith('value')) {
+        throw new Error('it is a value, and the route takes @Res()');
+      }
+    } catch (error) {
+      this.services.log.fault(`A stored result of ${this.method} cannot be replayed`, error);
+      return this.refuse(call, 'RECORD_UNREADABLE', error);
+    }
+    call.report(ANSWERED_BY, 'replay');
+    call.emit<IdempotencyEvent>({ type: 'idempotent-replay', policy: this.settings.name });
+    if (stored.kind === 'response') return outbound?.replay(stored, this.handlerSends);
+
+    if (stored.degraded?.length) call.report(DEGRADED, stored.degraded);
+    outbound?.markReplayed(stored.head);
+    // What was stored is an answer, whatever its kind: no policy outside may retry or replace it.
+    if (stored.kind === 'error' && isObject(stored.content)) permanent(stored.content);
+    return deliver(stored);
+  }
+
+  private refuse(call: Call, problem: IdempotencyProblem, cause?: unknown): Promise<never> {
+    return call.reject(new IdempotencyError(problem, this.settings.name, cause));
+  }
+}
+
+function deliver({ kind, content }: Result): unknown {
+  if (kind === 'error') throw content;
+  return kind === 'values' ? from(content as unknown[]) : content;
+}

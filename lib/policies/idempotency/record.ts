@@ -1,0 +1,95 @@
+import { messageOf, type ResponseHead, type WholeResponse } from '../../contract/index.js';
+import type { ClassRegistry } from './class-registry.js';
+import type { Provenance } from './provenance.js';
+import { decodeValue, type Encoded, encodeValue } from './value-codec.js';
+
+export const RECORD_VERSION = 1;
+
+/** How a run ended. `values` is all that an Observable emitted. */
+export interface Result {
+  readonly kind: 'value' | 'values' | 'error';
+  readonly content: unknown;
+  /** On a route, the status and headers that the handler had set. */
+  readonly head?: ResponseHead;
+  /** The labels of the fallbacks that it was built on. */
+  readonly degraded?: readonly string[];
+}
+
+export type Replayable = Result | ({ readonly kind: 'response' } & WholeResponse);
+
+interface Unreadable {
+  readonly kind: 'unreadable';
+  readonly reason: string;
+}
+
+export type Recordable = (Replayable | Unreadable) & { readonly caller?: Provenance };
+
+type Stored =
+  | { kind: Result['kind']; content: Encoded; head?: ResponseHead; degraded?: readonly string[] }
+  | ({ kind: 'response'; body: string } & ResponseHead)
+  | Unreadable;
+
+function versioned({ caller }: Recordable, stored: Stored): string {
+  return JSON.stringify({ v: RECORD_VERSION, caller, ...stored });
+}
+
+function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: number): string {
+  if (outcome.kind === 'unreadable') throw new Error(outcome.reason);
+  if (outcome.kind === 'response') {
+    const { kind, status, headers, body } = outcome;
+    if (body.length <= maxBytes) {
+      return versioned(outcome, { kind, status, headers, body: body.toString('base64') });
+    }
+  } else {
+    const { kind, content, head, degraded } = outcome;
+    const record = versioned(outcome, {
+      kind,
+      content: encodeValue(content, registry),
+      head,
+      degraded,
+    });
+    const callerBytes = outcome.caller
+      ? Buffer.byteLength(`"caller":${JSON.stringify(outcome.caller)},`)
+      : 0;
+    if (Buffer.byteLength(record) - callerBytes <= maxBytes) return record;
+  }
+  throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
+}
+
+/** A result that cannot be kept is recorded as such, so that the work is still not repeated. */
+export function writeRecord(
+  outcome: Recordable,
+  registry: ClassRegistry,
+  maxBytes: number,
+  onUnreadable: (reason: string) => void,
+): string {
+  try {
+    return serialize(outcome, registry, maxBytes);
+  } catch (error) {
+    const reason = messageOf(error);
+    onUnreadable(reason);
+    return versioned(outcome, { kind: 'unreadable', reason });
+  }
+}
+
+/** Throws, with the reason, if the result cannot be restored whole. */
+export function readRecord(text: string, registry: ClassRegistry): Replayable {
+  const record = JSON.parse(text) as Stored & { v: number };
+  if (record.v !== RECORD_VERSION) throw new Error(`its format version is ${record.v}`);
+  switch (record.kind) {
+    case 'unreadable':
+      throw new Error(record.reason);
+    case 'response': {
+      const { kind, status, headers, body } = record;
+      return { kind, status, headers, body: Buffer.from(body, 'base64') };
+    }
+    case 'value':
+    case 'values':
+    case 'error': {
+      const { kind, content, head, degraded } = record;
+      return { kind, content: decodeValue(content, registry), head, degraded };
+    }
+    default:
+      throw new Error('its kind is from a later release');
+  }
+}

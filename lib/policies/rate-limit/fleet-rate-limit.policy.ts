@@ -1,0 +1,108 @@
+import {
+  type Call,
+  named,
+  type Next,
+  queueUp,
+  unlessCancelled,
+  whileClosed,
+} from '../../contract/index.js';
+import type { FleetLink } from '../../fleet/fleet-link.js';
+import { LinkedList } from '../../support/collections/linked-list.js';
+import type { Quota } from './quota.js';
+import { rejectOverQuota, start, takeTurn, type Use, waitForTurn } from './rate-limit.policy.js';
+
+/** How long a refusal spares further round trips. A turn that is given back may end it early. */
+const TRUST_REFUSAL_MS = 1000;
+
+/** A turn that was missed by more, as in a stall, belongs to a stretch that has passed. */
+const MAX_LATE_MS = 25;
+/** A process that is always late keeps to its local quota, rather than never start. */
+const MAX_BOOKINGS = 5;
+
+/** This instance's part of the fleet's queue for one quota. */
+class Line {
+  nextTurnAt = 0;
+  trustedUntil = 0;
+  private readonly waiters = new LinkedList<(due: true) => void>();
+
+  /** Turns come in order but timers need not, so whoever is due lets those ahead go first. */
+  join(admit: (due: true) => void, waitMs: number): () => void {
+    const place = this.waiters.push(admit);
+    const comeDue = (): void => {
+      while (place.listed) this.waiters.shift()?.(true);
+    };
+    const timer = waitMs > 0 ? setTimeout(comeDue, waitMs) : undefined;
+    if (!timer) comeDue();
+    return () => {
+      clearTimeout(timer);
+      this.waiters.remove(place);
+    };
+  }
+}
+
+const lines = new WeakMap<Quota, Line>();
+
+/** Books each attempt's turn with the fleet. The local quota takes over when that is out of reach. */
+export async function bookTurn(
+  link: FleetLink,
+  quota: Quota,
+  call: Call,
+  next: Next,
+  use: Use,
+  booking = 1,
+): Promise<unknown> {
+  if (!link.isUp) return takeTurn(quota, call, next, use);
+  const {
+    limit,
+    settings: { interval, maxWait },
+  } = quota;
+  const askedAt = call.now;
+  const maxWaitMs = Math.max(0, Math.floor(Math.min(maxWait, call.remainingMs - 1)));
+  const line = lines.get(quota) ?? new Line();
+  lines.set(quota, line);
+  if (askedAt < line.trustedUntil && askedAt + maxWaitMs < line.nextTurnAt) {
+    return rejectOverQuota(quota.identity, call, line.nextTurnAt - askedAt);
+  }
+
+  const subject = named(quota.identity);
+  const place = { kind: 'quota', subject } as const;
+  const request = { token: link.token(), limit, intervalMs: Math.ceil(interval), maxWaitMs };
+  const giveBack = (): void => {
+    void link.ask(place, (state) => state.returnTurn(subject, request.token));
+  };
+  const giveUp = (error: unknown): never => {
+    giveBack();
+    throw error;
+  };
+
+  const turn = await unlessCancelled(call, () =>
+    link.ask(place, (state) => state.takeTurn(subject, request)),
+  ).catch(giveUp);
+  if (!turn) return takeTurn(quota, call, next, use);
+  const { granted, waitMs } = turn;
+  if (!granted) {
+    line.nextTurnAt = askedAt + waitMs;
+    line.trustedUntil = askedAt + TRUST_REFUSAL_MS;
+    return rejectOverQuota(quota.identity, call, waitMs);
+  }
+
+  const turnAt = call.now + waitMs;
+  const join = whileClosed<true>(call, (admit) => line.join(admit, waitMs));
+  // A shutdown ends waits, but must not refuse a call that has none.
+  const isDue =
+    (waitMs === 0 && link.services.stopped) ||
+    ((waitMs === 0 || waitMs < call.remainingMs) &&
+      (await queueUp(call, undefined, join).catch(giveUp)));
+  if (!isDue) {
+    giveBack();
+    return rejectOverQuota(quota.identity, call, waitMs);
+  }
+
+  // The local quota holds back what the fleet's turns would bunch together after a delay.
+  const localWaitMs = quota.waitMs(call.tick());
+  if (call.now + localWaitMs - turnAt > MAX_LATE_MS && booking < MAX_BOOKINGS) {
+    giveBack();
+    return bookTurn(link, quota, call, next, use, booking + 1);
+  }
+  return (quota.tryTake(call.now) ? start : waitForTurn)(quota, call, next, { ...use, giveBack });
+}

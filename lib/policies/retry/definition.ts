@@ -1,0 +1,56 @@
+import {
+  type Call,
+  checkRepeatable,
+  createHooks,
+  definePolicy,
+  type Next,
+  stateful,
+  type Step,
+} from '../../contract/index.js';
+import { BUDGET_OPTIONS, RetryBudget } from '../../support/retry-budget.js';
+import { RetryLoop } from './retry-loop.js';
+import { type RetryEvent, WITHHELD_ADVICE } from './retry.events.js';
+import { retrySchema, type RetrySettings, validateRetry } from './retry.options.js';
+
+/** Runs what is inside it again after a transient failure. */
+export const retry = definePolicy<RetrySettings, RetryBudget, RetryEvent>({
+  key: 'retry',
+  decorator: 'Retry',
+  schema: retrySchema,
+  shorthand: 'attempts',
+  needsTimeout: true,
+  validate: validateRetry,
+  check({ idempotent, retryOnResult }, placement) {
+    if (retryOnResult && placement.isOwn && placement.method?.returns === 'observable') {
+      return (
+        'option "retryOnResult" cannot apply, as an Observable is not retried after its first ' +
+        'value. Throw in the stream for a bad value, or return a promise.'
+      );
+    }
+    return checkRepeatable('Retry', idempotent, placement);
+  },
+  state: {
+    create: (settings, identity) => new RetryBudget(settings, identity),
+    only: BUDGET_OPTIONS,
+  },
+  create(settings, { states }) {
+    // A call that succeeds at once needs no loop.
+    const hooks = createHooks<RetryBudget>({
+      onFailure: (call, budget, value, next) =>
+        new RetryLoop(settings, budget, call, next).run({ failed: true, value }),
+    });
+    const guard = (budget: RetryBudget, call: Call, next: Next): Step => {
+      if (settings.attempts > 1) call.willRepeat();
+      budget.deposit(call.now);
+      if (!settings.retryOnResult) return call.admit(hooks, budget);
+      return new RetryLoop(settings, budget, call, next).runFrom(next(call));
+    };
+    return { policy: stateful(states, settings, guard) };
+  },
+  events: {
+    'retry-withheld': ({ policy, reason }, log) => {
+      log.warnOnce(`${policy} did not retry a failure: ${WITHHELD_ADVICE[reason]}.`);
+    },
+  },
+  describe: ({ attempts }: RetrySettings) => ({ label: 'Retry', value: ['×', attempts] }),
+});

@@ -1,0 +1,204 @@
+import { classify, isIdempotencyError, ownErrorIn, readError } from '../../classify/classify.js';
+import { isResilienceError } from '../../classify/errors.js';
+import { serverAdvice } from '../../classify/server-advice.js';
+import {
+  BACKOFF,
+  type Call,
+  CIRCUIT,
+  isExhausted,
+  markExhausted,
+  named,
+  type Next,
+  obstacleToRepeat,
+  RETRY_VETO,
+  sleep,
+  TIMED_OUT,
+} from '../../contract/index.js';
+import { durationOrZero, parse } from '../../support/options.js';
+import type { RetryBudget } from '../../support/retry-budget.js';
+import { backoffMs } from '../../support/time/backoff.js';
+import type { RetryEvent, WithheldReason } from './retry.events.js';
+import { DEFAULT_MAX_DELAY_MS, type RetrySettings } from './retry.options.js';
+
+/** How much longer than the server asked a wait may be, as a share. */
+const SPREAD = 0.25;
+const MAX_POLLS = 100;
+
+/** An attempt's error, or its result. */
+interface Settled {
+  readonly failed: boolean;
+  readonly value: unknown;
+}
+
+function outcomeOf(attempt: Promise<unknown>): Promise<Settled> {
+  return attempt.then(
+    (value) => ({ failed: false, value }),
+    (value: unknown) => ({ failed: true, value }),
+  );
+}
+
+/** The attempts of one call, from the outcome of its first. */
+export class RetryLoop {
+  private attempt = 1;
+  private previousDelayMs: number | undefined;
+  private gaveUp = false;
+  private polls = 0;
+  private pollingSince: number | undefined;
+
+  constructor(
+    private readonly settings: RetrySettings,
+    private readonly budget: RetryBudget,
+    private readonly call: Call,
+    private readonly next: Next,
+  ) {}
+
+  async runFrom(first: Promise<unknown>): Promise<unknown> {
+    return this.run(await outcomeOf(first));
+  }
+
+  async run(first: Settled): Promise<unknown> {
+    let last = first;
+    try {
+      while (this.wantsAnother(last)) {
+        const outcome = await this.tryAgain(last);
+        if (!outcome) {
+          this.gaveUp = true;
+          break;
+        }
+        last = outcome;
+      }
+    } catch (cancelled) {
+      last = { failed: true, value: cancelled };
+    }
+    if (!last.failed) return last.value;
+    this.reportFailure(last.value);
+    throw last.value;
+  }
+
+  private wantsAnother({ failed, value }: Settled): boolean {
+    const { call, attempt } = this;
+    const { services } = call;
+    const { retryIf, retryOnResult, attempts } = this.settings;
+    if (attempts === 1 || call.cancellation || call.committed) return false;
+    if (!failed) return Boolean(services.ask('retryOnResult', () => retryOnResult?.(value)));
+
+    const kind = call.classify(value);
+    if (kind === 'cancelled' || call.get(RETRY_VETO)?.(value)) return false;
+    if (isIdempotencyError(value) && classify(ownErrorIn(value)) !== 'transient') return false;
+    const chosen = retryIf && services.ask('retryIf', () => Boolean(retryIf(value, attempt)));
+    if (chosen !== undefined) return chosen;
+
+    if (kind !== 'transient') return false;
+    if (attempt >= attempts) return true;
+    if (isExhausted(call, value)) return this.withhold('retried-below', value);
+    if (serverAdvice(value).forbidden) return this.withhold('server-said-no', value);
+    return true;
+  }
+
+  /** Waits and makes the next attempt. Gives nothing if it may not. */
+  private async tryAgain(last: Settled): Promise<Settled | undefined> {
+    const { call, budget } = this;
+    const circuit = call.reported(CIRCUIT);
+    if (this.attempt >= this.settings.attempts || circuit?.state === 'open') return undefined;
+
+    const error = last.failed ? last.value : undefined;
+    if (!this.isRepeatable(error, false)) return undefined;
+    const delayMs = this.delayAfter(last.value);
+    if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
+    if (!budget.tryWithdraw(call.now)) {
+      this.withhold('budget', error);
+      return undefined;
+    }
+
+    call.emit<RetryEvent>({
+      type: 'retry',
+      ...named(budget.identity),
+      attempt: this.attempt,
+      delayMs,
+      error,
+    });
+    this.previousDelayMs = delayMs;
+    const waitMs = call.get(BACKOFF)?.(delayMs) ?? delayMs;
+    if (!(await sleep(call, waitMs, (wake) => circuit?.onOpen(wake)))) return undefined;
+
+    if (!this.isRepeatable(error, call.abandoned)) return undefined;
+
+    const retry = call.derive({ attempt: this.attempt + 1 });
+    const outcome = await outcomeOf(this.next(retry));
+    // The failure that led here says more than the breaker's refusal.
+    if (retry.startedAt === undefined && isResilienceError(outcome.value, 'CIRCUIT_OPEN')) {
+      return undefined;
+    }
+    if (!this.isPoll(outcome)) this.attempt++;
+    return outcome;
+  }
+
+  private isRepeatable(error: unknown, isStillRunning: boolean): boolean {
+    const obstacle = obstacleToRepeat(this.call, this.settings.idempotent, isStillRunning);
+    return !obstacle || this.withhold(obstacle, error);
+  }
+
+  /** The backoff, or longer if the server asks for that. Nothing, if that is too long. */
+  private delayAfter(outcome: unknown): number | undefined {
+    const { backoff } = this.settings;
+    const ownMs = this.backoffAfter(outcome);
+    const { waitMs } = serverAdvice(outcome);
+    if (ownMs === undefined || waitMs === undefined) return ownMs;
+    if (waitMs > this.maxDelayMs) return undefined;
+    if (typeof backoff === 'function' || backoff.jitter === 'none') return Math.max(ownMs, waitMs);
+    // Callers that were told one time must not all return at it.
+    const roomMs = Math.min(
+      waitMs * SPREAD,
+      this.maxDelayMs - waitMs,
+      (this.call.remainingMs - waitMs) / 2,
+    );
+    return Math.max(ownMs, waitMs + Math.random() * Math.max(0, roomMs));
+  }
+
+  private get maxDelayMs(): number {
+    const { backoff } = this.settings;
+    return typeof backoff === 'function' ? DEFAULT_MAX_DELAY_MS : backoff.maxDelay;
+  }
+
+  private backoffAfter(outcome: unknown): number | undefined {
+    const { backoff } = this.settings;
+    const { attempt, call } = this;
+    if (typeof backoff !== 'function')
+      return backoffMs(backoff, attempt, this.previousDelayMs, Math.random);
+    try {
+      return parse(durationOrZero, backoff(attempt, outcome), 'the delay that it returned');
+    } catch (error) {
+      call.services.log.fault(
+        `${this.budget.identity.policy} did not retry, as its backoff failed`,
+        error,
+      );
+      return undefined;
+    }
+  }
+
+  /** A retry that only finds its own first attempt still at work only polls, and counts as no attempt. */
+  private isPoll({ failed, value }: Settled): boolean {
+    if (!failed || !readError(value)?.inProgress) return false;
+    const { now } = this.call;
+    this.pollingSince ??= now;
+    return ++this.polls <= MAX_POLLS && now - this.pollingSince < this.maxDelayMs;
+  }
+
+  private withhold(reason: WithheldReason, error: unknown): false {
+    this.gaveUp = true;
+    const { identity } = this.budget;
+    this.call.emit<RetryEvent>({ type: 'retry-withheld', ...named(identity), reason, error });
+    return false;
+  }
+
+  private reportFailure(error: unknown): void {
+    const { call, attempt } = this;
+    // An enclosing call's timeout is that call's own failure, which it may retry.
+    if (call.cancellation && call.cancellation !== call.reported(TIMED_OUT)) return;
+    if (this.gaveUp || attempt > 1) markExhausted(call, error);
+    if (this.gaveUp && attempt === this.settings.attempts) {
+      const identity = named(this.budget.identity);
+      call.emit<RetryEvent>({ type: 'retry-exhausted', ...identity, attempts: attempt, error });
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import { ResilienceTimeoutError } from '../../classify/errors.js';
+import {
+  backgroundTimer,
+  type Call,
+  createHooks,
+  type Fork,
+  type PolicyEvent,
+  TIMED_OUT,
+  withoutStack,
+} from '../../contract/index.js';
+import type { TimerHandle, TimerList } from '../../support/time/timer-list.js';
+
+/** What a countdown needs of its policy. */
+interface Timeout {
+  readonly name: string;
+  readonly kind: 'attempt' | 'total';
+  learn(startedAt: number, time: number, timedOut: boolean): void;
+}
+
+export interface TimeoutEvent extends PolicyEvent {
+  readonly type: 'timeout';
+  readonly kind: 'attempt' | 'total';
+  readonly timeoutMs: number;
+}
+
+/** One call under one timeout. */
+export class Countdown {
+  readonly fork: Fork;
+  readonly startedAt: number;
+  readonly timer: TimerHandle;
+  expired = false;
+
+  constructor(
+    call: Call,
+    readonly timers: TimerList,
+    readonly timeout: Timeout,
+  ) {
+    this.startedAt = call.now;
+    this.fork = call.fork(timers.durationMs);
+    this.timer = timers.start(this.startedAt, expire, this);
+  }
+}
+
+function expire(countdown: Countdown): void {
+  const { fork, timeout, timers } = countdown;
+  if (fork.committed || (fork.cancellation && !fork.cancellation.shallow)) return;
+  const timeoutMs = timers.durationMs;
+  const errorFor = ({ started }: Call): ResilienceTimeoutError =>
+    withoutStack(() => new ResilienceTimeoutError(timeout.name, timeoutMs, started));
+  const reason = errorFor(fork);
+  // `started` speaks of the method that is being called, which may still have been queued.
+  const reasonFor = (call: Call): unknown =>
+    reason.started && !call.started ? errorFor(call) : reason;
+  const cancellation = { reason, reasonFor, timeoutMs };
+  countdown.expired = true;
+  fork.report(TIMED_OUT, cancellation);
+  fork.cancel(cancellation);
+}
+
+export const timeoutHooks = createHooks<Countdown>({
+  onSuccess(call, { fork, timers, timer, timeout, startedAt }) {
+    timers.stop(timer);
+    fork.end();
+    timeout.learn(startedAt, call.now, false);
+  },
+  onFailure(call, countdown) {
+    const { fork, timers, timer, timeout, startedAt } = countdown;
+    timers.stop(timer);
+    // The client has gone, but the calls that the method made still have this deadline.
+    if (call.cancellation?.shallow && fork.isBusy) {
+      backgroundTimer(startedAt + timers.durationMs - call.now, () => {
+        expire(countdown);
+      });
+      return undefined;
+    }
+    fork.end();
+    if (!countdown.expired) return undefined;
+    timeout.learn(startedAt, call.now, true);
+    // Emitted here rather than from the timer, so that listeners run in the caller's context.
+    const { name: policy, kind } = timeout;
+    call.emit<TimeoutEvent>({ type: 'timeout', policy, kind, timeoutMs: timers.durationMs });
+    return undefined;
+  },
+});

@@ -1,0 +1,30 @@
+import { definePolicy, type Options, type PolicyDefinition, range } from '../../contract/index.js';
+import { timeoutSchema, validateTimeout } from './timeout.options.js';
+import { TimeLimit } from './timeout.policy.js';
+
+function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefinition {
+  return definePolicy({
+    key: 'timeout',
+    kind: `${kind}Timeout`,
+    decorator: 'Timeout',
+    schema: timeoutSchema,
+    shorthand: 'attempt',
+    validate: validateTimeout,
+    create({ [kind]: limit }, { label, keep }) {
+      if (limit === undefined) return undefined;
+      const policy = keep(() => new TimeLimit(label, kind)).configure(limit);
+      const settings = {
+        limit,
+        get currentMs(): number {
+          return policy.limitMs;
+        },
+      };
+      return { policy, settings };
+    },
+    describe: ({ limit }: Options) => ({ label: caption, value: range(limit, 'ms') }),
+  });
+}
+
+// One stage makes two links.
+export const totalTimeout = defineTimeout('total', 'Total');
+export const attemptTimeout = defineTimeout('attempt', 'Timeout');

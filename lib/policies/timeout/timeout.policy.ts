@@ -1,0 +1,59 @@
+import type { Call, Policy, Step } from '../../contract/index.js';
+import { LearntDuration } from '../../support/stats/learnt-duration.js';
+import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
+import { TimerList } from '../../support/time/timer-list.js';
+import { Countdown, timeoutHooks } from './countdown.js';
+import { DEFAULT_LEARNT_MIN_MS, type Limit } from './timeout.options.js';
+
+/** After this many timeouts in a row, what was learnt no longer describes the dependency. */
+const TIMEOUTS_TO_RELEARN = 3;
+
+/** Cancels everything inside it once its time is up. */
+export class TimeLimit implements Policy {
+  readonly cooperative = true;
+  private timers = new TimerList(0);
+  private learnt: LearntDuration | undefined;
+  private timeoutsInARow = 0;
+
+  constructor(
+    readonly name: string,
+    readonly kind: 'attempt' | 'total',
+  ) {}
+
+  get limitMs(): number {
+    return this.timers.durationMs;
+  }
+
+  intercept(call: Call): Step {
+    const countdown = new Countdown(call, this.timers, this);
+    return countdown.fork.admit(timeoutHooks, countdown);
+  }
+
+  configure(limit: Limit): this {
+    if (typeof limit === 'number') {
+      this.learnt = undefined;
+    } else {
+      const settings = { ...limit, min: limit.min ?? DEFAULT_LEARNT_MIN_MS };
+      (this.learnt ??= new LearntDuration(settings)).configure(settings);
+    }
+    this.setLimit(typeof limit === 'number' ? limit : this.learnt?.ms);
+    return this;
+  }
+
+  /** Other failures teach nothing: a refused connection is quick, and is no answer. */
+  learn(startedAt: number, time: number, timedOut: boolean): void {
+    const { learnt } = this;
+    if (!learnt) return;
+    watchForStalls(time);
+    if (wasStalled(startedAt, time)) return;
+    this.timeoutsInARow = timedOut ? this.timeoutsInARow + 1 : 0;
+    // Waiting for the percentile to move would take for ever behind an open breaker.
+    if (this.timeoutsInARow >= TIMEOUTS_TO_RELEARN) learnt.forget();
+    else learnt.record(time - startedAt, time);
+    this.setLimit(learnt.ms);
+  }
+
+  private setLimit(ms: number | undefined): void {
+    if (ms !== undefined && ms !== this.limitMs) this.timers = new TimerList(ms);
+  }
+}

@@ -1,0 +1,131 @@
+import { Logger } from '@nestjs/common';
+import { LRUCache } from 'lru-cache';
+import { causeChain } from '../../classify/cause-chain.js';
+import { messageOf } from '../../classify/errors.js';
+import { backgroundTimer, type Log, now } from '../../core/index.js';
+import { guarded, isObject } from '../../util/objects.js';
+
+const QUIET_MS = 30_000;
+const MAX_TOPICS = 2_000;
+/** A breaker may open, close and open again before its lines are held back. */
+const FREE_STATE_LINES = 3;
+/** One dependency's outage may degrade hundreds of methods, each of them a topic. */
+const MAX_GROUP_LINES = 20;
+const TOO_MANY = 'More policies are in trouble than are logged. Events and metrics have them all.';
+
+interface Line {
+  readonly level: 'log' | 'warn' | 'error';
+  readonly text: string;
+  readonly stack?: string;
+}
+
+interface Topic {
+  quietUntil: number;
+  written: number;
+  heldBack: number;
+  latest?: Line;
+}
+
+/** Text from outside is quoted, so that it cannot forge a log line. */
+export function quote(text: string): string {
+  return JSON.stringify(text.length > 300 ? `${text.slice(0, 300)}…` : text);
+}
+
+/** An error's message and that of its innermost cause, since "fetch failed" alone says nothing. */
+export function explain(error: unknown): string {
+  const message = messageOf(error);
+  const root = guarded(() => causeChain(error).at(-1));
+  // A refused connection to a name with several addresses has a code and no message.
+  const cause = root && (messageOf(root) || guarded(() => root.code));
+  const isNews = typeof cause === 'string' && !message.includes(cause);
+  return isNews ? `${quote(message)}, caused by ${quote(cause)}` : quote(message);
+}
+
+/** Writes what an operator should know to Nest's logger, a few lines per topic in 30 s at most. */
+export class ThrottledLog implements Log {
+  private readonly logger = new Logger('Resilience');
+  // Sized rather than counted, so that the cache is not allocated up front.
+  private readonly topics = new LRUCache<string, Topic>({
+    maxSize: MAX_TOPICS,
+    sizeCalculation: () => 1,
+  });
+
+  warnOnce(text: string, topic = text): void {
+    if (this.topics.get(topic)) return;
+    this.topics.set(topic, { quietUntil: Infinity, written: 1, heldBack: 0 });
+    this.print({ level: 'warn', text });
+  }
+
+  fault(what: string, error: unknown): void {
+    this.summarise('faults', what, () => ({
+      level: 'error',
+      text: `${what}: ${explain(error)}`,
+      stack: stackFrames(error),
+    }));
+  }
+
+  stateChange(subject: string, level: Line['level'], change: string): void {
+    const topic = this.topic(`state ${subject}`);
+    const line = { level, text: `${subject} ${change}` };
+    if (topic.written < FREE_STATE_LINES) {
+      this.write(topic, line, topic.heldBack);
+      return;
+    }
+    topic.latest = line;
+    if (topic.heldBack++ > 0) return;
+    // The last change is always written, or the log could end on "opened" for a closed breaker.
+    backgroundTimer(topic.quietUntil - now(), () => {
+      if (topic.latest) this.write(topic, topic.latest, topic.heldBack - 1);
+    });
+  }
+
+  warn(topic: string, text: () => string): void {
+    this.summarise('warnings', topic, () => ({ level: 'warn', text: text() }));
+  }
+
+  /** Keeps to one line for each topic, and to `MAX_GROUP_LINES` for its whole group. */
+  private summarise(group: 'faults' | 'warnings', name: string, line: () => Line): void {
+    const topic = this.topic(name);
+    if (topic.written > 0) {
+      topic.heldBack++;
+      return;
+    }
+    const all = this.topic(`all ${group}`);
+    if (all.written < MAX_GROUP_LINES) {
+      this.write(topic, line(), topic.heldBack);
+    } else {
+      topic.heldBack++;
+      if (all.written === MAX_GROUP_LINES) this.print({ level: 'warn', text: TOO_MANY });
+    }
+    all.written++;
+  }
+
+  private topic(name: string): Topic {
+    let topic = this.topics.get(name);
+    if (!topic) this.topics.set(name, (topic = { quietUntil: -Infinity, written: 0, heldBack: 0 }));
+    const time = now();
+    if (time >= topic.quietUntil) Object.assign(topic, { quietUntil: time + QUIET_MS, written: 0 });
+    return topic;
+  }
+
+  private write(topic: Topic, line: Line, skipped: number): void {
+    Object.assign(topic, { written: topic.written + 1, heldBack: 0, latest: undefined });
+    const summary = skipped > 0 ? ` (and ${skipped} more since the last such line)` : '';
+    this.print({ ...line, text: line.text + summary });
+  }
+
+  private print({ level, text, stack }: Line): void {
+    try {
+      if (stack) this.logger.error(text, stack);
+      else this.logger[level](text);
+    } catch {
+      // A broken logger must not fail a call, and there is nowhere left to report it.
+    }
+  }
+}
+
+/** The stack without the message, which was written quoted. */
+function stackFrames(error: unknown): string | undefined {
+  const stack = guarded(() => isObject(error) && error.stack);
+  return typeof stack === 'string' ? stack.replace(messageOf(error), '') : undefined;
+}

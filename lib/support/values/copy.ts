@@ -1,0 +1,115 @@
+import { types } from 'node:util';
+import { guarded, isObject } from '../../util/objects.js';
+import { isDatabaseHandle } from './comparable.js';
+import { hasHiddenFields } from './hidden-state.js';
+
+export interface Copy {
+  readonly value: unknown;
+  /** About how much memory it takes. */
+  readonly bytes: number;
+}
+
+const OBJECT_BYTES = 48;
+const FIELD_BYTES = 16;
+
+/** A stream, a file, a fetch response or an Observable, which no copy could stand for. */
+function isLive(value: Record<PropertyKey, unknown>): boolean {
+  const has = (method: string): boolean => typeof value[method] === 'function';
+  return (
+    Symbol.asyncIterator in value ||
+    'bodyUsed' in value ||
+    has('getStream') ||
+    has('then') ||
+    (has('subscribe') && has('pipe')) ||
+    (has('next') && Symbol.iterator in value)
+  );
+}
+
+/** A connection, a schema or a finished request that an entity or a response points to. */
+function isEquipment(value: Record<PropertyKey, unknown>): boolean {
+  return typeof value.emit === 'function' || isDatabaseHandle(value);
+}
+
+/** A whole copy of what has no fields to follow. */
+function leafCopy(
+  value: Record<PropertyKey, unknown>,
+): { copy: unknown; bytes: number } | undefined {
+  if (Buffer.isBuffer(value)) return { copy: Buffer.copyBytesFrom(value), bytes: value.length };
+  if (types.isTypedArray(value)) return { copy: value.slice(), bytes: value.byteLength };
+  if (types.isArrayBuffer(value)) return { copy: value.slice(0), bytes: value.byteLength };
+  if (types.isRegExp(value)) return { copy: new RegExp(value), bytes: value.source.length };
+  if (value instanceof URL) return { copy: new URL(value), bytes: value.href.length };
+  if (value instanceof URLSearchParams)
+    return { copy: new URLSearchParams(value), bytes: String(value).length };
+  // A Mongoose document's fields lead to its schema and its connection.
+  if (typeof value.$clone !== 'function') return undefined;
+  return {
+    copy: (value as { $clone(): unknown }).$clone(),
+    bytes: 2 * JSON.stringify(value).length,
+  };
+}
+
+function emptyLike(value: object): object {
+  if (Array.isArray(value)) return new Array<unknown>(value.length);
+  if (types.isDate(value)) return new Date(value.getTime());
+  if (types.isMap(value)) return new Map();
+  if (types.isSet(value)) return new Set();
+  return types.isNativeError(value) ? new Error() : {};
+}
+
+/**
+ * A deep copy with the same classes, which shares only functions and connections with the original. Throws, with
+ * the reason, if it would not be whole or would take more than `maxBytes`.
+ */
+export function copyOf(root: unknown, maxBytes = Infinity): Copy {
+  const copies = new Map<object, unknown>();
+  const unfilled: [from: object, to: object][] = [];
+  let bytes = 0;
+
+  const start = (value: Record<PropertyKey, unknown>): unknown => {
+    const leaf = leafCopy(value);
+    bytes += OBJECT_BYTES + (leaf?.bytes ?? 0);
+    if (leaf) return leaf.copy;
+    const isShared = isEquipment(value);
+    if (isShared && value !== root && !isLive(value)) return value;
+    if (isShared || isLive(value) || hasHiddenFields(value)) {
+      throw new Error(
+        `it holds a ${String(guarded(() => value.constructor.name))} that cannot be copied`,
+      );
+    }
+    const copy = emptyLike(value);
+    unfilled.push([value, copy]);
+    return copy;
+  };
+  const copy = (value: unknown): unknown => {
+    bytes += FIELD_BYTES + (typeof value === 'string' ? 2 * value.length : 0);
+    if (isObject(value) && !copies.has(value)) copies.set(value, start(value));
+    if (bytes > maxBytes) throw new Error(`it is larger than maxBytes (${maxBytes})`);
+    return isObject(value) ? copies.get(value) : value;
+  };
+
+  const value = copy(root);
+  for (const [from, to] of unfilled) {
+    if (types.isMap(from))
+      for (const [key, item] of from) (to as Map<unknown, unknown>).set(copy(key), copy(item));
+    if (types.isSet(from)) for (const item of from) (to as Set<unknown>).add(copy(item));
+    for (const key of Reflect.ownKeys(from)) {
+      if (key === 'length' && Array.isArray(from)) continue;
+      const { enumerable } = Object.getOwnPropertyDescriptor(from, key) ?? {};
+      // A getter of the object's own may close over the original, so its value is taken.
+      const field = copy(Reflect.get(from, key));
+      if (enumerable && key !== '__proto__') Reflect.set(to, key, field);
+      else
+        Object.defineProperty(to, key, {
+          value: field,
+          enumerable,
+          writable: true,
+          configurable: true,
+        });
+    }
+    // Last, so that no setter of the class runs.
+    const prototype = Object.getPrototypeOf(from) as object | null;
+    if (Object.getPrototypeOf(to) !== prototype) Object.setPrototypeOf(to, prototype);
+  }
+  return { value, bytes };
+}
