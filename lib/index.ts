@@ -11,6 +11,7 @@ export type { LinkDescription } from './pipeline/pipeline.js';
 export type {
   BulkheadSnapshot,
   CircuitBreakerSnapshot,
+  CoalescerSnapshot,
   MethodSnapshot,
   RateLimitSnapshot,
   ResilienceSnapshot,
@@ -23,6 +24,7 @@ export {
   Bulkhead,
   CancelOn,
   CircuitBreaker,
+  Coalesce,
   Detached,
   Hedge,
   Idempotent,
@@ -68,6 +70,8 @@ export {
 } from './pipeline/standalone.js';
 
 export type { TimeoutOptions } from './policies/timeout/timeout.options.js';
+
+export type { CoalesceOptions } from './policies/coalesce/coalesce.options.js';
 
 export type { RetryOptions } from './policies/retry/retry.options.js';
 

@@ -34,6 +34,8 @@ function outcome<T>(name: string, rules: Outcome<T> = {}): Outcome<T> {
 export const PRIORITY = key<PriorityLevel>('priority', true);
 /** The call runs in a transaction, so others must not share its work. */
 export const IN_TRANSACTION = key<true>('in-transaction', true);
+/** Is told that a call waits for something which other calls hold under this key, such as a slot. */
+export const ON_BLOCKED = key<(held: Key<unknown>) => void>('on-blocked', true);
 /** Vetoes another attempt after an error. */
 export const RETRY_VETO = key<Predicate>('retry-veto');
 /** Gives the time to wait, in place of a backoff. */

@@ -11,7 +11,7 @@ import { flag, name, options, parse, parsed } from '../support/options.js';
  * Changes the standard stack field by field: a total timeout of 30 s, a retry, a breaker for each
  * origin and an attempt timeout of 10 s. `false` turns a stage off.
  */
-export interface FetchOptions extends Stages {
+export interface FetchOptions extends Omit<Stages, 'coalesce'> {
   /** Names the client and its state in events, logs, health and metrics. Default: `'fetch'`. */
   name?: string;
   /** What relative URLs are appended to. Other origins get no custom headers. Default: none. */

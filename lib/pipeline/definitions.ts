@@ -5,6 +5,8 @@ import type { BulkheadEvent } from '../policies/bulkhead/bulkhead.policy.js';
 import { bulkhead } from '../policies/bulkhead/definition.js';
 import type { BreakerEvent, RejectionEvent } from '../policies/circuit-breaker/breaker.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import type { CoalesceEvent } from '../policies/coalesce/coalesce.policy.js';
+import { coalesce } from '../policies/coalesce/definition.js';
 import { degrade, fallback } from '../policies/fallback/definition.js';
 import type { FallbackEvent } from '../policies/fallback/fallback.policy.js';
 import { hedge } from '../policies/hedge/definition.js';
@@ -23,6 +25,7 @@ export const BUILT_IN: readonly PolicyDefinition[] = [
   degrade,
   fallback,
   totalTimeout,
+  coalesce,
   idempotent,
   retry,
   hedge,
@@ -35,6 +38,7 @@ export const BUILT_IN: readonly PolicyDefinition[] = [
 type CallEvent =
   | FallbackEvent
   | TimeoutEvent
+  | CoalesceEvent
   | IdempotencyEvent
   | RetryEvent
   | HedgeEvent

@@ -41,9 +41,16 @@ export interface RateLimitSnapshot extends Named {
   readonly limit: number;
 }
 
+export interface CoalescerSnapshot extends Named {
+  /** The shared runs that are under way, and the calls that wait for them. */
+  readonly running: number;
+  readonly waiting: number;
+}
+
 /** Plain data. A partitioned policy has one entry for each partition that it holds. */
 export interface ResilienceSnapshot {
   readonly methods: readonly MethodSnapshot[];
+  readonly coalescers: readonly CoalescerSnapshot[];
   readonly circuitBreakers: readonly CircuitBreakerSnapshot[];
   readonly rateLimits: readonly RateLimitSnapshot[];
   readonly bulkheads: readonly BulkheadSnapshot[];

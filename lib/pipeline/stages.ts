@@ -4,6 +4,7 @@ import type { Options, PolicyDefinition } from '../contract/definition.js';
 import type { Policy } from '../core/contract.js';
 import type { BulkheadOptions } from '../policies/bulkhead/bulkhead.options.js';
 import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
+import type { CoalesceOptions } from '../policies/coalesce/coalesce.options.js';
 import type { HedgeOptions } from '../policies/hedge/hedge.options.js';
 import type { OutboundRateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
 import type { RetryOptions } from '../policies/retry/retry.options.js';
@@ -25,6 +26,8 @@ type Unnamed<Options> = Omit<Options, 'name'>;
 export interface Stages {
   /** As for `@Timeout`: a bare duration is per attempt. Default: off, except in a fetch client. */
   timeout?: Duration | TimeoutOptions | boolean;
+  /** As for `@Coalesce`. A fetch client has no such stage. Default: off. */
+  coalesce?: CoalesceOptions | boolean;
   /** As for `@Retry`: a bare number is `attempts`. Default: off, except in a fetch client. */
   retry?: Numeric | Unnamed<RetryOptions> | boolean;
   /** As for `@Hedge`: a bare duration is `delay`. Default: off. */

@@ -36,6 +36,9 @@ export function longestMs(layers: Layer[], scenario: Scenario, methodMs = Infini
         return innerMs + (scenario.bulkheads[layer.state].queueTimeout ?? Infinity);
       case 'idempotent':
         return innerMs + layer.wait + 4 * scenario.storeLatencyMs;
+      // A call that holds what the shared run needs leaves it, and runs by itself.
+      case 'coalesce':
+        return 2 * innerMs;
       case 'custom':
         return innerMs + layer.pauseMs;
       case 'breaker':
@@ -58,6 +61,7 @@ export function runDeadline({ layers }: Method, calledAt: number, startedAt: num
   let from = calledAt;
   for (const layer of layers) {
     if (layer.kind === 'timeout') deadline = Math.min(deadline, from + layer.ms);
+    else if (layer.kind === 'coalesce') [deadline, from] = [Infinity, startedAt];
     else if (layer.kind !== 'fallback' && layer.kind !== 'breaker') from = startedAt;
   }
   return deadline;

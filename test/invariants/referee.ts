@@ -12,6 +12,7 @@ import { type CallRecord, FALLBACK_VALUE, type RunRecord, type World } from './w
 type Stateful = Extract<Layer, { state: number }>;
 
 const hasKey = ({ method }: CallRecord) => layersOf(method, 'idempotent').length > 0;
+const isShared = ({ method }: CallRecord) => layersOf(method, 'coalesce').length > 0;
 const sameKey = (a: CallRecord, b: CallRecord) =>
   a.method === b.method && a.plan.key === b.plan.key;
 /** Neither over, nor an Observable that has begun to emit. */
@@ -32,6 +33,7 @@ export class Referee {
     this.beganAt = this.now;
     world.onStart = (run, seenCaller) => this.runStarted(run, seenCaller);
     world.subject.resilience.events$.subscribe(({ type, policy }) => {
+      if (type === 'coalesced') world.noteJoin();
       if (/^circuit-(open|half-open|closed)/.test(type)) this.probes[Number(policy.at(-1))] = [];
     });
   }
@@ -70,7 +72,10 @@ export class Referee {
     this.require(subject.claims.size === 0, 'leak: claim');
     this.require(clock.libraryTimers.length === 0, 'leak: timer');
 
-    const { bulkheads, methods } = subject.resilience.snapshot();
+    const { bulkheads, coalescers, methods } = subject.resilience.snapshot();
+    for (const { policy, running, waiting } of coalescers) {
+      this.require(running === 0 && waiting === 0, 'leak: shared run', policy);
+    }
     for (const { policy, active, queued } of bulkheads) {
       this.require(active === 0 && queued === 0, 'leak: slot', policy);
     }
@@ -94,8 +99,14 @@ export class Referee {
     const { call, name } = run;
     const { method } = call;
     this.require(seenCaller === call, "context: a run is in its caller's async context", name);
-    this.require(!call.outcome, 'once: no run starts after its call is over', name);
-    this.require(!call.signal?.aborted, 'cancel: no run starts after an abort', name);
+    const pending = this.callersOf(run).filter(({ outcome }) => !outcome);
+    this.require(pending.length > 0, 'once: no run starts after its call is over', name);
+    this.require(
+      pending.some(({ signal }) => !signal?.aborted),
+      'cancel: no run starts after an abort',
+      name,
+    );
+    if (isShared(call) && !call.parent) this.sharesWhatItCan(run);
     this.require(call.runs.length <= mostRuns(method.layers), 'limit: attempts', name);
     this.withinBudget(run);
     for (const layer of layersOf(method, 'bulkhead')) this.withinBulkhead(run, layer);
@@ -108,6 +119,29 @@ export class Referee {
       this.require(!other.succeeded || other.wasCut !== false, 'key: no run after a success', name);
       if (method.form === 'promise') this.require(!other.succeeded, 'key: one success', name);
     }
+  }
+
+  /** The call that began a run, and those that may be waiting for it too. */
+  private callersOf({ call }: RunRecord) {
+    return [
+      call,
+      ...this.world.calls.filter((it) => it.joined && it.id > call.id && sameKey(it, call)),
+    ];
+  }
+
+  /** Only a nested call may have a reason to run by itself. */
+  private sharesWhatItCan({ call, name }: RunRecord) {
+    this.require(!call.joined, 'share: a call that joined starts no run', name);
+    const earlier = this.world.calls.filter(
+      (it) => it.id < call.id && sameKey(it, call) && !it.parent,
+    );
+    const isUnderWay = (it: CallRecord) =>
+      isWaiting(it) &&
+      !it.signal?.aborted &&
+      it.fallbacks === 0 &&
+      it.runs.length > 0 &&
+      it.runs.every((run) => run.live && this.now < run.deadline);
+    this.require(!earlier.some(isUnderWay), 'share: one run for each key', name);
   }
 
   /** The runs behind the same state as `run`, each with the layer that leads to that state. */
@@ -183,7 +217,9 @@ export class Referee {
   private isCut(run: RunRecord): boolean {
     const { call, deadline } = run;
     const isFlowing = run.values.length > 0 && !hasKey(call);
-    return Boolean(call.outcome || (this.now >= deadline && !isFlowing));
+    return (
+      this.callersOf(run).every(({ outcome }) => outcome) || (this.now >= deadline && !isFlowing)
+    );
   }
 
   private mayBePending(call: CallRecord) {
@@ -214,7 +250,7 @@ export class Referee {
     if (method.form !== 'compose') this.require(call.fallbacks <= 1, 'once: one fallback', name);
 
     const sources = this.world.runs.filter((run) =>
-      hasKey(call) ? sameKey(run.call, call) : run.call === call,
+      hasKey(call) || call.joined ? sameKey(run.call, call) : run.call === call,
     );
     const isWhole = outcome?.is === 'success' && !(call.unsubscribe && call.plan.takesOne);
     const source = sources.find(
@@ -235,10 +271,14 @@ export class Referee {
     const name = `call ${call.id}: ${String(error)}`;
     const isReplay = hasKey(call) && error.message === 'permanent';
     const isCallers = call.parent && error.name === 'AbortError';
-    const isKnown = this.world.errors.has(error) || error instanceof ResilienceError;
+    const isCopy = call.joined && [...this.world.errors].some((it) => String(it) === String(error));
+    const isKnown = this.world.errors.has(error) || isCopy || error instanceof ResilienceError;
     this.require(isKnown || isReplay || isCallers, 'once: the error is a known one', name);
     if (error.code !== 'TIMEOUT') return;
     let outermost = call;
+    while (outermost.parent && !isShared(outermost)) outermost = outermost.parent.call;
+    // Shared work may have begun before this call, and ends with the deadline of its last waiter.
+    if (isShared(outermost) && (outermost !== call || call.joined)) return;
     while (outermost.parent) outermost = outermost.parent.call;
     this.require(at >= outermost.calledAt + error.timeoutMs, 'deadline: never early', name);
   }

@@ -24,6 +24,7 @@ const fallback = layer('fallback', { takesMs: spanOrZero, fails: rarely });
 const timeout = layer('timeout', { ms: span, learnt: rarely });
 const total = layer('timeout', { ms: pick(20, 50, 100, 200), total: pick(true) });
 const idempotent = layer('idempotent', { wait: spanOrZero, onUnknown: pick('rerun', 'refuse') });
+const coalesce = layer('coalesce', {});
 const retry = layer('retry', {
   attempts: upTo(3, 2),
   delay: spanOrZero,
@@ -38,20 +39,22 @@ const bulkhead = layer('bulkhead', { state });
 const custom = layer('custom', { pauseMs: spanOrZero });
 
 const composable = fc.oneof(fallback, timeout, retry, hedge, breaker, rateLimit, bulkhead, custom);
-export type Layer = Drawn<typeof composable | typeof total | typeof idempotent>;
+export type Layer = Drawn<typeof composable | typeof total | typeof coalesce | typeof idempotent>;
 
 const maybe = (drawn: fc.Arbitrary<Layer>) => fc.option(drawn, { freq: 2 });
+/** So that most stacks with a key keep it. */
+const seldom = (drawn: fc.Arbitrary<Layer>) => fc.oneof(fc.constant(null), maybe(drawn));
 
-/** In the pipeline's order, outermost first. `@Hedge` is refused beside `@Idempotent`. */
+/** In the pipeline's order, outermost first. `@Hedge` and `@Coalesce` are refused beside `@Idempotent`. */
 const decorators = fc
   .tuple(
-    ...[fallback, total, idempotent, retry, hedge, breaker, rateLimit, bulkhead, timeout].map(
-      maybe,
-    ),
+    ...[fallback, total].map(maybe),
+    seldom(coalesce),
+    ...[idempotent, retry, hedge, breaker, rateLimit, bulkhead, timeout].map(maybe),
   )
   .map((drawn) => drawn.filter((one) => one !== null))
   .map((all) =>
-    all.some(({ kind }) => kind === 'hedge')
+    all.some(({ kind }) => kind === 'hedge' || kind === 'coalesce')
       ? all.filter(({ kind }) => kind !== 'idempotent')
       : all,
   );
@@ -67,7 +70,13 @@ const method = fc.oneof(
         .filter((layers) => layers.length > 0) as fc.Arbitrary<Layer[]>,
       priority: pick(undefined, undefined, undefined, 'low', 'critical'),
       takesSignal: fc.boolean(),
-    }),
+    })
+      // An Observable cannot be shared.
+      .map((drawn) => ({
+        ...drawn,
+        layers: drawn.layers.filter(({ kind }) => kind !== 'coalesce' || drawn.form === 'promise'),
+      }))
+      .filter(({ layers }) => layers.length > 0),
   },
   {
     weight: 1,

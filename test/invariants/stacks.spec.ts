@@ -23,7 +23,7 @@ it(
 
     // Scenarios that reached none of this would pass for nothing.
     const expected = [
-      ...['timeout', 'fallback', 'rate-limited', 'hedge', 'hedge-withheld'],
+      ...['timeout', 'fallback', 'rate-limited', 'hedge', 'hedge-withheld', 'coalesced'],
       ...['retry', 'retry-withheld', 'retry-exhausted', 'bulkhead-rejected', 'bulkhead-reclaimed'],
       ...['circuit-open', 'circuit-half-open', 'circuit-closed', 'circuit-rejected'],
       ...['idempotent-replay', 'idempotent-recovered', 'observable unsubscribed'],

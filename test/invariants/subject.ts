@@ -4,6 +4,7 @@ import {
   BulkheadPolicy,
   CircuitBreaker,
   CircuitBreakerPolicy,
+  Coalesce,
   compose,
   Fallback,
   FallbackPolicy,
@@ -62,6 +63,8 @@ function optionsOf(layer: Layer, scenario: Scenario): any {
         ...(partitioned && { partitionBy: (_id, key = 0) => partitionOf(key) }),
       };
     }
+    case 'coalesce':
+      return { key: (_id, key) => key };
     case 'idempotent': {
       const { wait, onUnknown } = layer;
       return { key: (_id, key) => key, fingerprint: false, lease: 90, wait, onUnknown };
@@ -76,6 +79,7 @@ function decoratorOf(layer: Layer, options, work: Work): MethodDecorator {
   if (layer.kind === 'timeout')
     return Timeout({ ['total' in layer ? 'total' : 'attempt']: options });
   const decorators = {
+    coalesce: Coalesce,
     idempotent: Idempotent,
     retry: Retry,
     hedge: Hedge,

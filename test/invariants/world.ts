@@ -19,6 +19,8 @@ export interface CallRecord {
   signal?: AbortSignal;
   runs: RunRecord[];
   fallbacks: number;
+  /** Whether it waited for the run of an earlier call. */
+  joined?: boolean;
   values: unknown[];
   outcome?: { is: 'success' | 'error' | 'unsubscribed'; error?: any; at: number };
   unsubscribe?: () => void;
@@ -92,6 +94,10 @@ export class World implements Work {
       call.unsubscribe = () => (subscription.unsubscribe(), end('unsubscribed'));
     });
     return over.promise;
+  }
+
+  noteJoin() {
+    context.getStore()!.joined = true;
   }
 
   abort(index: number) {

@@ -7,6 +7,8 @@ import type { BulkheadOptions } from '../../policies/bulkhead/bulkhead.options.j
 import { bulkhead } from '../../policies/bulkhead/definition.js';
 import type { CircuitBreakerOptions } from '../../policies/circuit-breaker/circuit-breaker.options.js';
 import { circuitBreaker } from '../../policies/circuit-breaker/definition.js';
+import type { CoalesceOptions } from '../../policies/coalesce/coalesce.options.js';
+import { coalesce } from '../../policies/coalesce/definition.js';
 import { hedge } from '../../policies/hedge/definition.js';
 import type { HedgeOptions } from '../../policies/hedge/hedge.options.js';
 import { idempotent } from '../../policies/idempotency/definition.js';
@@ -53,6 +55,11 @@ export function OutboundRateLimit(
 /** Starts another attempt when one is slow. Takes `delay`, a budget's name or options. */
 export function Hedge(options?: Duration | HedgeOptions): ResilienceDecorator {
   return applyPolicy(hedge, options);
+}
+
+/** Lets concurrent calls with one key share one run of the method, with its retries. */
+export function Coalesce(options?: CoalesceOptions): ResilienceDecorator {
+  return applyPolicy(coalesce, options);
 }
 
 /** Says which calls a full bulkhead sheds first. Nested calls inherit it. Default: `'normal'`. */

@@ -5,9 +5,9 @@ import { isAbortSignal } from '../../core/caller-signal.js';
 import { scopes } from '../../core/scope.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { ownMethods, prototypeChain } from '../declaration.js';
-import { ExecutionContextHost } from './handlers.js';
 import { MessageInbound } from '../transports/messages/message-inbound.js';
 import { publicText } from '../transports/public-error.js';
+import { ExecutionContextHost } from './handlers.js';
 
 const PROCESSOR = 'bullmq:processor_metadata';
 const ADAPTED = Symbol.for('nestjs-ballast.processor');

@@ -3,8 +3,8 @@ import type { ModulesContainer } from '@nestjs/core';
 import { adaptCacheInterceptors } from '../internals/cache-interceptor.js';
 import { handlersOf, interceptorsOf, methodsOf } from '../internals/handlers.js';
 import { installGraphql } from '../internals/install-graphql.js';
-import { installMessages } from './messages/install-messages.js';
 import { installProcessors } from '../internals/install-processors.js';
+import { installMessages } from './messages/install-messages.js';
 
 /**
  * Prepares the handlers among these classes, before Nest reads them. Every transport is known by

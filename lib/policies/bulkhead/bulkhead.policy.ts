@@ -6,6 +6,7 @@ import {
   type Identity,
   named,
   type Next,
+  ON_BLOCKED,
   type PolicyEvent,
   PRIORITY,
   proceed,
@@ -49,6 +50,7 @@ function acquire(
   const permit = slots.tryAcquire(lender);
   if (permit) return occupy(call, permit, overlaps);
 
+  call.get(ON_BLOCKED)?.(slots.key);
   const priority = call.get(PRIORITY) ?? 'normal';
   const isExpress = !lender && slots.hasExpressLane(priority);
   const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);

@@ -6,6 +6,7 @@ import {
   type Fork,
   type Next,
   now,
+  ON_BLOCKED,
   PRIORITY,
   proceed,
   withoutStack,
@@ -45,6 +46,7 @@ class SlotWait implements Ticket {
 
   /** Only from here on: a round trip for a slot that is free is no time in a queue. */
   onDenied(): void {
+    this.fork.get(ON_BLOCKED)?.(this.slots.key);
     if (this.givesUpAt === Infinity) return;
     this.timer ??= setTimeout(this.shed, Math.max(0, this.givesUpAt - now()));
   }

@@ -1,4 +1,6 @@
 import { types } from 'node:util';
+import { causeChain } from '../../classify/cause-chain.js';
+import { marks } from '../../classify/errors.js';
 import { guarded, isObject } from '../../util/objects.js';
 import { isDatabaseHandle } from './comparable.js';
 import { hasHiddenFields } from './hidden-state.js';
@@ -61,7 +63,7 @@ function emptyLike(value: object): object {
  * A deep copy with the same classes, which shares only functions and connections with the original. Throws, with
  * the reason, if it would not be whole or would take more than `maxBytes`.
  */
-export function copyOf(root: unknown, maxBytes = Infinity): Copy {
+export function copyOf(root: unknown, maxBytes = Infinity, sharesLive = false): Copy {
   const copies = new Map<object, unknown>();
   const unfilled: [from: object, to: object][] = [];
   let bytes = 0;
@@ -73,6 +75,7 @@ export function copyOf(root: unknown, maxBytes = Infinity): Copy {
     const isShared = isEquipment(value);
     if (isShared && value !== root && !isLive(value)) return value;
     if (isShared || isLive(value) || hasHiddenFields(value)) {
+      if (sharesLive) return value;
       throw new Error(
         `it holds a ${String(guarded(() => value.constructor.name))} that cannot be copied`,
       );
@@ -112,4 +115,15 @@ export function copyOf(root: unknown, maxBytes = Infinity): Copy {
     if (Object.getPrototypeOf(to) !== prototype) Object.setPrototypeOf(to, prototype);
   }
   return { value, bytes };
+}
+
+/** A copy that is classified as the original is. It shares the parts that cannot be copied. */
+export function copyOfError(error: unknown): unknown {
+  const { value } = guarded(() => copyOf(error, Infinity, true)) ?? { value: error };
+  const copies = causeChain(value);
+  for (const [index, link] of causeChain(error).entries()) {
+    for (const marked of Object.values(marks))
+      if (marked.has(link)) marked.add(copies[index] ?? link);
+  }
+  return value;
 }
