@@ -5,7 +5,7 @@ import { defer, firstValueFrom, Observable } from 'rxjs';
 import { decorate } from '../overhead/contenders.js';
 
 const { Bulkhead, CircuitBreaker, currentCall, Fallback, Hedge, Idempotent } = ballast;
-const { OutboundRateLimit, Retry, Signal, Timeout } = ballast;
+const { Coalesce, OutboundRateLimit, Retry, Signal, Timeout } = ballast;
 
 const TIMEOUT_MS = 20;
 /** A few tenants are busy enough to queue and be limited, and one of them is always down. */
@@ -55,6 +55,7 @@ export function workload(partitions, random) {
   Signal()(Service.prototype, 'read', 1);
   decorate(Service, 'read', [
     Fallback({ stale: '1m', key: partitionBy }),
+    Coalesce({ key: partitionBy }),
     Retry({ partitionBy, backoff: { delay: 2 } }),
     breaker(),
     bulkhead(),

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
 import { UnauthorizedException } from '@nestjs/common';
+import { Bulkhead, Coalesce, OutboundRateLimit } from 'nestjs-ballast';
 import { ResilienceDashboardModule } from 'nestjs-ballast/dashboard';
 import type { Browser, BrowserContextOptions, Page } from 'playwright-core';
 import { platforms, serve } from '../support/app.js';
@@ -90,6 +91,42 @@ describeWith(
     await card(page, 'payments').getByText('closed', { exact: true }).waitFor();
     expect(breaker.state).toBe('closed');
     expect(await page.locator(':focus').getAttribute('aria-label')).toBe('Reset payments');
+    expect(problems).toEqual([]);
+  });
+
+  it('shows rate limits, shared runs and several bulkheads', async () => {
+    const partitionBy = (tenant: string) => tenant;
+    class Maps {
+      @Coalesce({ key: partitionBy })
+      @OutboundRateLimit({ name: 'maps', limit: 4, interval: '1h' })
+      @Bulkhead({ name: 'tenants', partitionBy, maxConcurrent: () => 2 })
+      @Bulkhead({ name: 'maps', maxConcurrent: 8 })
+      async locate(_tenant: string, work: Promise<void>) {
+        await work;
+      }
+    }
+    const imports = [ResilienceDashboardModule.forRoot({ guard: anyone })];
+    const { app, url } = await serve('express', { imports, providers: [Maps] });
+    const work = deferred();
+    afterTest(() => work.resolve());
+    for (const tenant of ['acme', 'acme', 'globex'])
+      void app.get(Maps).locate(tenant, work.promise);
+    const { page, problems } = await open(`${url}/resilience`);
+    await keep(page, 'limits');
+
+    expect(await page.locator('.pipeline li').allTextContents()).toEqual([
+      'Coalesce',
+      'Rate limit 4 per 60 min',
+      'Bulkhead by partition',
+      'Bulkhead 8',
+    ]);
+    expect((await page.locator('.policy .story').allTextContents()).sort()).toEqual([
+      '1 of 2 in use · tenants',
+      '1 of 2 in use · tenants',
+      '2 of 4 used',
+      '2 of 8 in use',
+      '3 waiting for 2 running · Maps.locate',
+    ]);
     expect(problems).toEqual([]);
   });
 
