@@ -2,7 +2,7 @@ import type { Policy, PolicyEvent, Services } from '../core/index.js';
 import { type EventLine, eventLines } from '../support/logging/event-lines.js';
 import type { Schema } from '../support/options.js';
 import type { Identity, Partitions, SharingSettings, State } from '../support/partitions.js';
-import { isObject, type UserValue } from '../util/objects.js';
+import type { UserValue } from '../util/objects.js';
 import type { Method } from './method.js';
 
 export type Options = Readonly<Record<string, unknown>>;
@@ -65,12 +65,13 @@ export interface Inspection<T> {
   summarise?(state: T): { readonly text: string; readonly load: number };
 }
 
-/** How the dashboard shows one link. A duration is given as `{ ms }`. */
+/** How the dashboard shows a link. */
 export interface Caption {
   readonly label: string;
-  readonly value?: readonly (string | number | { readonly ms: number })[];
-  /** The longest that it makes a call wait, which a total timeout must leave room for. */
-  readonly wait?: { readonly what: string; readonly ms: number | undefined };
+  /** Text in which `{option}` stands for a setting, and `{option:ms}` for a duration. */
+  readonly value?: string;
+  /** The option for the longest wait, which a total timeout must leave room for. */
+  readonly wait?: { readonly what: string; readonly option: string };
 }
 
 /** All that the library needs to know of one kind of policy. */
@@ -117,8 +118,8 @@ export interface PolicyDefinition<
   readonly events?: { readonly [E in Event as E['type']]?: EventLine<E> };
   /** Default: its state is not shown. */
   readonly inspect?: Inspection<T>;
-  /** Is given the link's settings, as the snapshot has them. */
-  describe?(settings: UserValue): Caption;
+  /** Default: the decorator's name. */
+  readonly caption?: Caption;
 }
 
 export type StatesOf<Settings, T> = Partitions<Settings & SharingSettings, T & State<Settings>>;
@@ -131,13 +132,4 @@ export function definePolicy<Settings, T = unknown, Event extends PolicyEvent = 
     eventLines.set(type, line as EventLine<never>);
   }
   return definition;
-}
-
-/** A caption's value for a setting that is fixed, or learnt between bounds. */
-export function range(value: unknown, unit?: 'ms'): NonNullable<Caption['value']> {
-  const show = (amount: number): number | { ms: number } => (unit ? { ms: amount } : amount);
-  if (typeof value === 'number') return [show(value)];
-  if (!isObject(value)) return ['by partition'];
-  const { min = 0, max, percentile } = value as Partial<Record<string, number>>;
-  return max === undefined ? [`p${String(percentile)}`] : [show(min), ' to ', show(max)];
 }

@@ -6,7 +6,7 @@ import { bulkhead } from '../policies/bulkhead/definition.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
 import { breakerView, bulkheadView, summaryView } from './policy-views.js';
 import { INTERVAL_MS, type Recorder } from './recorder.js';
-import { captionOf, latencyView, misfits } from './timeout-advice.js';
+import { latencyView, misfits } from './timeout-advice.js';
 import type { DependencyView, Health, MethodView, Overview, Traffic } from './view.js';
 
 const FAILING_SHARE = 0.5;
@@ -63,7 +63,7 @@ function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
   const { definitions } = recorder.runtime.configuration;
   return {
     name: snapshot.method,
-    pipeline: snapshot.pipeline.map((link) => ({ ...link, ...captionOf(link, definitions) })),
+    pipeline: snapshot.pipeline,
     traffic,
     latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic))),
     fallbacks: recorder.recentFallbacks(snapshot.method),
@@ -90,7 +90,7 @@ function rank({ health, methods }: DependencyView): number {
 
 /** Everything that the page shows. `filter` picks which partitions are among the few sent. */
 export function overview(recorder: Recorder, actions: boolean, filter: string): Overview {
-  const { states } = recorder.runtime;
+  const { states, configuration } = recorder.runtime;
   const wanted = filter.trim().toLowerCase();
   const breakers = states.of(circuitBreaker).map((it) => breakerView(it, wanted, recorder));
   const bulkheads = states.of(bulkhead).map((it) => bulkheadView(it, wanted));
@@ -101,7 +101,7 @@ export function overview(recorder: Recorder, actions: boolean, filter: string): 
       all.map((it) => ({
         ...summaryView(it, inspection, wanted),
         kind: kindOf(definition),
-        label: definition.describe?.(it.settings).label ?? definition.decorator,
+        label: definition.caption?.label ?? definition.decorator,
       })),
     );
 
@@ -123,6 +123,7 @@ export function overview(recorder: Recorder, actions: boolean, filter: string): 
   return {
     instance: `${hostname()}, process ${process.pid}`,
     actions,
+    captions: Object.fromEntries(configuration.definitions.map((it) => [kindOf(it), it.caption])),
     intervalMs: INTERVAL_MS,
     intervals: recorder.intervals,
     recentMs: recorder.recentMs,

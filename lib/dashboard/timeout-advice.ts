@@ -1,4 +1,3 @@
-import type { Caption, PolicyDefinition } from '../contract/definition.js';
 import { BUILT_IN, kindOf } from '../pipeline/definitions.js';
 import type { MethodSnapshot } from '../pipeline/snapshot.js';
 import { type BackoffSettings, grown } from '../support/time/backoff.js';
@@ -42,14 +41,6 @@ function shortestWaits(backoff: unknown, retries: number): number {
   return sum * { none: 1, equal: 0.5, full: 0 }[jitter];
 }
 
-export function captionOf(
-  { kind, name, settings }: LinkView,
-  definitions: readonly PolicyDefinition[],
-): Caption {
-  const definition = definitions.find((it) => kindOf(it) === kind);
-  return definition?.describe?.(settings) ?? { label: definition?.decorator ?? (name || 'Custom') };
-}
-
 /** The limits in a pipeline that its total timeout never leaves room for. */
 export function misfits(pipeline: Links, definitions = BUILT_IN): Misfit[] {
   // An HTTP client waits for its rate limit before its total starts.
@@ -62,10 +53,13 @@ export function misfits(pipeline: Links, definitions = BUILT_IN): Misfit[] {
     attempts * (bound(attempt, 'min') ?? 0) +
     shortestWaits(setting(links, 'retry', 'backoff'), attempts - 1);
 
-  const waits = links.flatMap((link) => captionOf(link, definitions).wait ?? []).reverse();
+  const waits = links.toReversed().flatMap(({ kind, settings }): [string, number | undefined][] => {
+    const wait = definitions.find((it) => kindOf(it) === kind)?.caption?.wait;
+    return wait ? [[wait.what, bound(settings[wait.option], 'min')]] : [];
+  });
   const needs: [string, number | undefined][] = [
     longestAttempt > totalMs ? ['attempt', longestAttempt] : ['retries', allAttempts],
-    ...waits.map(({ what, ms }): [string, number | undefined] => [what, ms]),
+    ...waits,
   ];
   return needs.flatMap(([what, needsMs = 0]) =>
     needsMs > totalMs ? [{ what, needsMs, totalMs }] : [],

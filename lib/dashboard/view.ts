@@ -11,12 +11,6 @@ export interface LinkView {
   readonly settings: Readonly<Record<string, unknown>>;
 }
 
-/** A link, as the page words it. A duration is `{ ms }`. */
-export interface Chip extends LinkView {
-  readonly label: string;
-  readonly value?: readonly (string | number | { readonly ms: number })[];
-}
-
 export interface Traffic {
   /** Calls in each interval, oldest first. The last is still filling. Empty series are left out. */
   readonly history: Partial<Record<Series, number[]>>;
@@ -43,7 +37,7 @@ export interface Misfit {
 
 export interface MethodView {
   readonly name: string;
-  readonly pipeline: readonly Chip[];
+  readonly pipeline: readonly LinkView[];
   readonly traffic: Traffic;
   readonly latency?: LatencyView;
   /** The labels of the fallbacks that are answering now. */
@@ -99,6 +93,8 @@ export interface Overview {
   readonly intervalMs: number;
   readonly intervals: number;
   readonly recentMs: number;
+  /** How each kind of link is worded. */
+  readonly captions: Partial<Record<string, { readonly label: string; readonly value?: string }>>;
   /** Worst first. */
   readonly dependencies: readonly DependencyView[];
 }

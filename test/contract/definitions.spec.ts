@@ -65,7 +65,7 @@ const parts = {
     },
     summarise: ({ used, settings }) => ({ text: `${used} spent`, load: used / settings.size }),
   },
-  describe: ({ size }) => ({ label: 'Wallet', value: [size] }),
+  caption: { label: 'Purse' },
 } satisfies Parameters<typeof definePolicy<any, Wallet, any>>[0];
 const wallet = definePolicy<any, Wallet, any>(parts);
 const WithWallet = policyDecorator(wallet);
@@ -109,10 +109,9 @@ describe("a user's definition", () => {
         expect(dashboard).toMatchObject([
           {
             health: 'degraded',
-            others: [{ label: 'Wallet', states: [{ text: '1 spent', load: 1 }] }],
+            others: [{ label: 'Purse', states: [{ text: '1 spent', load: 1 }] }],
           },
         ]);
-        expect(dashboard[0].methods[0].pipeline[2]).toMatchObject({ label: 'Wallet', value: [1] });
       })
       .then((result) => expect(result).toBeUndefined());
   });

@@ -73,7 +73,7 @@ export function method(view: MethodView, overview: Overview): Element {
       'div',
       {},
       html('h3', {}, name),
-      pipeline(view.pipeline),
+      pipeline(view.pipeline, overview),
       fallbacks.length > 0 &&
         html('p', { class: 'note degraded' }, degraded, html('b', {}, fallbacks.join(', '))),
       traffic.recentRetries > 0 &&

@@ -1,11 +1,27 @@
-import type { Chip } from '../view.js';
+import type { LinkView, Overview } from '../view.js';
 import { html } from './dom.js';
 import { amount, duration } from './format.js';
 
-type Settings = Chip['settings'];
+type Settings = LinkView['settings'];
 
 function isRecord(value: unknown): value is Settings {
   return typeof value === 'object' && value !== null;
+}
+
+/** A fixed value, or whatever can be said of one that is learnt. */
+function show(value: unknown, format: (value: number) => string): string {
+  if (typeof value === 'number') return format(value);
+  if (value === 'function') return 'by partition';
+  // The default label says nothing.
+  if (!isRecord(value)) return typeof value === 'string' && value !== 'fallback' ? value : '';
+  const { min, max, percentile } = value;
+  if (typeof max === 'number') return `${show(min ?? 0, format)} to ${format(max)}`;
+  return typeof percentile === 'number' ? `p${percentile}` : '';
+}
+
+function words(kind: string): string {
+  const spaced = kind.replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`);
+  return spaced.charAt(0).toUpperCase() + spaced.slice(1);
 }
 
 function settingLines(settings: Settings, prefix = ''): string[] {
@@ -16,16 +32,15 @@ function settingLines(settings: Settings, prefix = ''): string[] {
   );
 }
 
-export function pipeline(links: readonly Chip[]): Element {
+export function pipeline(links: readonly LinkView[], { captions }: Overview): Element {
   return html(
     'ol',
     { class: 'pipeline', 'aria-label': 'Pipeline, outermost first' },
-    links.map(({ name, settings, label, value: parts = [] }) => {
-      const value = parts
-        .map((it) =>
-          typeof it === 'string' ? it : typeof it === 'number' ? amount(it) : duration(it.ms),
-        )
-        .join('');
+    links.map(({ kind, name, settings }) => {
+      const label = captions[kind]?.label ?? ((kind === 'custom' && name) || words(kind));
+      const value = captions[kind]?.value?.replace(/\{(\w+)(:ms)?\}/g, (_, option: string, isMs) =>
+        show(settings[option], isMs ? duration : amount),
+      );
       const title = [name, ...settingLines(settings)].join('\n');
       return html('li', { title }, html('span', {}, label, value && [' ', html('b', {}, value)]));
     }),

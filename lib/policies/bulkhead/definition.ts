@@ -2,7 +2,6 @@ import {
   type Call,
   definePolicy,
   type Next,
-  range,
   stateful,
   type Step,
   warning,
@@ -49,9 +48,9 @@ export const bulkhead = definePolicy<BulkheadSettings, Slots, BulkheadEvent>({
     health: ['active', 'queued', 'limit'],
     trouble: { name: 'saturated', status: ({ saturated }) => (saturated ? 'degraded' : undefined) },
   },
-  describe: ({ maxConcurrent, queueTimeout }: BulkheadSettings) => ({
+  caption: {
     label: 'Bulkhead',
-    value: range(maxConcurrent),
-    wait: { what: 'queue', ms: queueTimeout },
-  }),
+    value: '{maxConcurrent}',
+    wait: { what: 'queue', option: 'queueTimeout' },
+  },
 });

@@ -73,8 +73,5 @@ export const circuitBreaker = definePolicy<CircuitBreakerSettings, Breaker, Brea
         state !== 'open' ? undefined : settings.critical ? 'down' : 'degraded',
     },
   },
-  describe: ({ failureRateThreshold }: CircuitBreakerSettings) => ({
-    label: 'Breaker',
-    value: [failureRateThreshold, '%'],
-  }),
+  caption: { label: 'Breaker', value: '{failureRateThreshold}%' },
 });

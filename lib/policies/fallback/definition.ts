@@ -2,7 +2,6 @@ import type { Type } from '@nestjs/common';
 import { classify } from '../../classify/classify.js';
 import {
   type BuildContext,
-  type Caption,
   copyOf,
   definePolicy,
   type Policy,
@@ -28,13 +27,6 @@ type WithSource<Source> = FallbackSettings & { readonly source: Source };
 
 /** The decorators have checked the source. */
 const withSource = options({ ...fallbackEntries, source: parsed('given', (input) => input) });
-
-const caption =
-  (kind: string) =>
-  ({ label }: FallbackSettings): Caption => ({
-    label: kind,
-    value: label === 'fallback' ? [] : [label],
-  });
 
 function policyFor(
   { source, ...settings }: WithSource<FallbackSource>,
@@ -104,7 +96,7 @@ export const fallback = definePolicy<WithSource<FallbackSource>, unknown, Fallba
         );
     },
   },
-  describe: caption('Fallback'),
+  caption: { label: 'Fallback', value: '{label}' },
 });
 
 function isHandlerClass(source: DegradeSource): source is Type<DegradationHandler> {
@@ -135,5 +127,5 @@ export const degrade = definePolicy<WithSource<DegradeSource>>({
     );
     return { policy, settings: { label: settings.label } };
   },
-  describe: caption('Degrade'),
+  caption: { label: 'Degrade', value: '{label}' },
 });

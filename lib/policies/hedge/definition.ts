@@ -3,7 +3,6 @@ import {
   checkRepeatable,
   definePolicy,
   type Next,
-  range,
   stateful,
   type Step,
 } from '../../contract/index.js';
@@ -56,9 +55,5 @@ export const hedge = definePolicy<HedgeSettings, RetryBudget, HedgeEvent>({
     };
     return { policy: stateful(states, settings, guard) };
   },
-  describe: ({ delay }: HedgeSettings) => ({
-    label: 'Hedge',
-    value: range(delay, 'ms'),
-    wait: { what: 'hedge', ms: typeof delay === 'number' ? delay : delay.min },
-  }),
+  caption: { label: 'Hedge', value: '{delay:ms}', wait: { what: 'hedge', option: 'delay' } },
 });

@@ -3,7 +3,6 @@ import {
   definePolicy,
   type Next,
   now,
-  range,
   type Schema,
   stateful,
   type Step,
@@ -64,9 +63,9 @@ export const outboundRateLimit = definePolicy<RateLimitSettings, Quota, RateLimi
       };
     },
   },
-  describe: ({ limit, interval, maxWait }: RateLimitSettings) => ({
+  caption: {
     label: 'Rate limit',
-    value: [...range(limit), ' per ', { ms: interval }],
-    wait: { what: 'rate-limit', ms: maxWait },
-  }),
+    value: '{limit} per {interval:ms}',
+    wait: { what: 'rate-limit', option: 'maxWait' },
+  },
 });

@@ -52,5 +52,5 @@ export const retry = definePolicy<RetrySettings, RetryBudget, RetryEvent>({
       log.warnOnce(`${policy} did not retry a failure: ${WITHHELD_ADVICE[reason]}.`);
     },
   },
-  describe: ({ attempts }: RetrySettings) => ({ label: 'Retry', value: ['×', attempts] }),
+  caption: { label: 'Retry', value: '×{attempts}' },
 });

@@ -1,4 +1,4 @@
-import { definePolicy, type Options, type PolicyDefinition, range } from '../../contract/index.js';
+import { definePolicy, type PolicyDefinition } from '../../contract/index.js';
 import { timeoutSchema, validateTimeout } from './timeout.options.js';
 import { TimeLimit } from './timeout.policy.js';
 
@@ -21,7 +21,7 @@ function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefini
       };
       return { policy, settings };
     },
-    describe: ({ limit }: Options) => ({ label: caption, value: range(limit, 'ms') }),
+    caption: { label: caption, value: '{limit:ms}' },
   });
 }
 
