@@ -62,6 +62,7 @@ export type { Call, ErrorKind, Next, Policy } from './core/contract.js';
 export {
   BulkheadPolicy,
   CircuitBreakerPolicy,
+  createPolicy,
   FallbackPolicy,
   HedgePolicy,
   OutboundRateLimitPolicy,

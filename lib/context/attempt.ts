@@ -20,7 +20,7 @@ export function attempt(call: CallNode, onAnswer: (() => void) | undefined): Pro
   if (call.committed) return Promise.reject(abortError('Already answered'));
   const { site, operation } = invocationOf(call);
   return new Attempt(call, onAnswer).start(
-    !site.isTransparent || !!(call.scope ?? call.outer ?? operation),
+    site.needsContext !== false || !!(call.scope ?? call.outer ?? operation),
   );
 }
 
@@ -40,10 +40,9 @@ class Attempt extends Run {
     for (const doubt of this.watchers) doubt.attemptBegan();
   }
 
-  protected takesAtOnce(): boolean {
+  protected onUnexpectedObservable(): void {
     const invocation = invocationOf(this.call);
-    invocation.mistakenForPromise = !invocation.stream && !invocation.site.isHandler;
-    return invocation.stream !== undefined;
+    invocation.mistakenForPromise = !invocation.site.isHandler;
   }
 
   protected openStream(): Stream {

@@ -1,6 +1,6 @@
+import { nextTick } from 'node:process';
 import { nodeOf } from '../core/call.js';
 import type { Call, Outcome } from '../core/contract.js';
-import { processWide } from '../util/process-wide.js';
 import { type AnyScope, invocationIn, invocationOf } from './context-scope.js';
 
 export const MAX_LABELS = 20;
@@ -10,20 +10,20 @@ export function* waitingFor(start: AnyScope | undefined): Generator<AnyScope> {
   for (let scope = start; scope; scope = scope.detachedFrom?.deref() ?? scope.parent) yield scope;
 }
 
-const recent = processWide('degraded', () => ({ inThisTick: false }));
+let fellBackInThisTick = false;
 
 function noteTick(): void {
-  if (recent.inThisTick) return;
-  recent.inThisTick = true;
+  if (fellBackInThisTick) return;
+  fellBackInThisTick = true;
   // Node runs this when no promise callback is left, so after all who waited for the fallback.
-  queueMicrotask(() => {
-    process.nextTick(() => (recent.inThisTick = false));
+  void Promise.resolve().then(() => {
+    nextTick(() => (fellBackInThisTick = false));
   });
 }
 
 /** Whether the code that asks may have been woken by a fallback, as when requests share a load. */
 export function followsFallback(): boolean {
-  return recent.inThisTick;
+  return fellBackInThisTick;
 }
 
 /** Takes labels further than a report goes by itself: across `@Detached()`, and to the request. */

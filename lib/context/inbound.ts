@@ -53,8 +53,9 @@ export interface Inbound {
   readonly request: unknown;
   /** Where else guards may leave what they have found out, as in GraphQL. */
   readonly sharedContext?: unknown;
-  /** The parent of a GraphQL field, if it has no id that `payload` could give. */
-  readonly anonymousParent?: unknown;
+  /** The parent of a GraphQL field, and what the query selects below that field. */
+  readonly parent?: unknown;
+  readonly selection?: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
   /** @internal The application that serves it, where the transport knows. */

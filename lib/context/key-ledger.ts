@@ -44,7 +44,7 @@ export class KeyLedger {
   private overflowedIn: Scope | undefined;
 
   /** Gives the key that an earlier attempt had for such a call, or else a new one. */
-  lend(
+  keyFor(
     step: string,
     { text, isOpaque, isEmpty }: CallSignature,
     nested: Holder,

@@ -46,7 +46,6 @@ const hooks = createHooks<MethodInvocation>({
     // Nest would end the response as if it were whole.
     if (call.cancellation ?? outcome === 'timeout') invocation.route?.writer?.abortIfPartial();
     finish(invocation, outcome, false);
-    return undefined;
   },
 });
 

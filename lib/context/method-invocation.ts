@@ -25,8 +25,8 @@ export interface MethodSite extends Site {
   readonly isDetached?: boolean;
   /** A handler's own, in place of the module's. */
   readonly cancelOn?: CancelOnOptions;
-  /** Whether `currentCall()` would have nothing to tell of its policies. */
-  readonly isTransparent?: boolean;
+  /** False if `currentCall()` would have nothing to tell of its policies. */
+  readonly needsContext?: boolean;
   readonly stats?: MethodStats;
 }
 
@@ -36,7 +36,7 @@ export class MethodInvocation extends Invocation {
   readonly beganAt = this.now;
   /** Set if this call, or one that encloses it, may be repeated. */
   operation: Operation | undefined;
-  /** Otherwise, where its own downstream keys come from. */
+  /** The source of its downstream keys, if nothing may repeat it. */
   soleOperation: Operation | undefined;
   inbound: Inbound | undefined;
   /** Whether this is the call that answers `inbound`. */

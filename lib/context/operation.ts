@@ -51,9 +51,9 @@ export class Operation {
   recovered = false;
   /** The outermost operation that may repeat this one. */
   root: Operation = this;
-  /** Those of the `@Idempotent` calls that enclose it. */
+  /** The doubts of the `@Idempotent` calls that enclose it, which hear of its attempts. */
   watchers: readonly Doubt[] = NONE;
-  /** Its own, if it is one. */
+  /** Its own doubt, if it is an `@Idempotent` call. */
   doubt: Doubt | undefined;
   keys: Keys | undefined;
   /** Set once an attempt has failed: until when its branches may still ask for keys. */
@@ -123,7 +123,7 @@ export class Operation {
       const signature = path ? { ...path, text: digest(own.text + path.text) } : own;
       const { operation, attempt } = nesting.origin;
       const newKey = (): string => operation.newKey(step, signature);
-      return operation.openKeys().ledger.lend(step, signature, this, attempt, newKey);
+      return operation.openKeys().ledger.keyFor(step, signature, this, attempt, newKey);
     }
     if (!durableId) return derive(path ? randomUUID() : keys.randomId, step);
 

@@ -21,6 +21,8 @@ export interface Placement {
 export interface BuildContext<States = unknown> {
   /** `Class.method`, or the name of a preset or client. */
   readonly label: string;
+  /** The name that it was given, or else its preset's or `label`. */
+  readonly name: string;
   /** Names the decorator and its place, for a `ResilienceConfigError`. */
   readonly where: string;
   readonly method: Method | undefined;
@@ -98,8 +100,8 @@ export interface PolicyDefinition<
   readonly decoratorOnly?: boolean;
   /** Whether boot warns of a method that has it and no timeout. Default: false. */
   readonly needsTimeout?: boolean;
-  /** Whether it has nothing to tell the method, so that a call with it alone needs no async context. Default: false. */
-  readonly isTransparent?: boolean;
+  /** False if it gives the method no signal, deadline or attempt to read. Default: true. */
+  readonly needsContext?: boolean;
   /** What is wrong with the merged settings, if anything. */
   validate?(settings: Settings): string | undefined;
   /** What speaks against this place. It fails boot, or leaves out the stage of a class or preset. */

@@ -30,5 +30,5 @@ export {
   type SharingSettings,
   type State,
 } from '../support/partitions.js';
-export { copyOf, copyOfError } from '../support/values/copy.js';
+export { type Copy, copyOf, copyOfError } from '../support/values/copy.js';
 export type { UserValue } from '../util/objects.js';

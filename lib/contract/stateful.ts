@@ -15,12 +15,12 @@ export function stateful<Settings extends SharingSettings, T extends State<Setti
   withoutRoom: (call: Call, next: Next, partition: string) => Step = (call, next) =>
     guard(states.overflow, call, next),
 ): Policy {
-  const { whole } = states;
+  const { single } = states;
   return {
     cooperative: true,
     intercept(call, next) {
       call.throwIfCancelled();
-      if (whole) return guard(whole, call, next);
+      if (single) return guard(single, call, next);
       const value =
         partitionBy === 'tenant'
           ? tenantOf(call)

@@ -56,7 +56,7 @@ function succeed(inner: Admitted, value: unknown): unknown {
 
 function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
   for (let at = inner; at; at = at.outer) {
-    let recovery: Recovery;
+    let recovery: Recovery = undefined;
     try {
       recovery = at.next && at.hooks.onFailure?.(at.call, at.state, error, at.next);
     } catch (thrown) {
@@ -80,11 +80,21 @@ function leave(admitted: Admitted): void {
 }
 
 function end(admitted: Admitted): void {
-  const { call, hooks, state, ended } = admitted;
+  if (admitted.ended) return;
   admitted.ended = true;
+  callHook(admitted, 'onEnd');
+}
+
+/** For the hooks whose errors have no caller to go to. */
+export function callHook(
+  { call, hooks, state }: Admitted,
+  hook: 'onItem' | 'onComplete' | 'onEnd',
+  item?: unknown,
+): void {
   try {
-    if (!ended) hooks.onEnd?.(call, state);
+    if (hook === 'onEnd') hooks.onEnd?.(call, state);
+    else hooks[hook]?.(call, state, item);
   } catch (error) {
-    call.services.log.fault(`A policy of ${call.label} threw in onEnd`, error);
+    call.services.log.fault(`A policy of ${call.label} threw in ${hook}`, error);
   }
 }

@@ -149,7 +149,7 @@ export class CallNode implements Fork {
     return this.copy(new Scope(this.scope, this.now + timeoutMs, this.invocation));
   }
 
-  detach(): Fork {
+  forkDetached(): Fork {
     const invocation = this.invocation.detach();
     const scope = new Scope(undefined, Infinity, invocation);
     const shared = new CallNode(invocation, scope, this.work, this.inheritedValues);

@@ -1,37 +1,44 @@
 import { ignore } from '../util/objects.js';
-import { isAdmitted, push, unwind } from './admission.js';
+import { processWide } from '../util/process-wide.js';
+import { isAdmitted, proceed, push, unwind } from './admission.js';
 import { type Admitted, nodeOf } from './call.js';
 import type { Call, Next, Policy, Step } from './contract.js';
 
 type Intercept = Policy['intercept'];
 
-interface Link {
+interface ChainLink {
   readonly intercept: Intercept;
   /** Runs the links after this one. */
   readonly next: Next;
-  readonly inner: Link | undefined;
+  readonly inner: ChainLink | undefined;
 }
 
 const runMethod: Next = (call) => nodeOf(call).invocation.run(call);
 
-/** Such a policy may hang or take its time, and deadlines must hold all the same. */
+/** A policy that is not cooperative may hang, and deadlines must hold all the same. */
 function raced(policy: Policy): Intercept {
   return (call, next) => {
     call.throwIfCancelled();
     call.willRepeat();
-    const step = policy.intercept(call, (inner: Call | undefined) => {
+    const resume: Next = (inner: Call | undefined) => {
       call.tick();
       return next(inner ?? call);
-    });
+    };
+    const step = policy.intercept(call, resume);
     if (isAdmitted(step)) return step;
+    // An async policy may admit the call after a wait.
+    const outcome = Promise.resolve(step).then((value) => {
+      const isAdmission =
+        (value as Partial<Admitted> | undefined)?.call?.invocation === nodeOf(call).invocation;
+      return isAdmission ? proceed(value as Admitted, resume) : value;
+    });
     // The wait is not started for a call that was cancelled meanwhile.
-    const outcome = Promise.resolve(step);
     outcome.catch(ignore);
     return call.wait((resolve, reject) => void outcome.then(resolve, reject));
   };
 }
 
-function through(first: Link | undefined, last: Next): Next {
+function through(first: ChainLink | undefined, last: Next): Next {
   return (call) => {
     let inner: Admitted | undefined;
     for (let link = first; link; link = link.inner) {
@@ -52,7 +59,7 @@ function through(first: Link | undefined, last: Next): Next {
 
 /** Joins policies, outermost first, into one function. This is done once, not for each call. */
 export function chain(policies: readonly Policy[], last = runMethod): Next {
-  const first = policies.flatMap(partsOf).reduceRight<Link | undefined>((inner, policy) => {
+  const first = policies.flatMap(partsOf).reduceRight<ChainLink | undefined>((inner, policy) => {
     const intercept = policy.cooperative ? policy.intercept.bind(policy) : raced(policy);
     return { intercept, next: through(inner, last), inner };
   }, undefined);
@@ -61,9 +68,8 @@ export function chain(policies: readonly Policy[], last = runMethod): Next {
 
 /** A subclass with an `intercept` of its own is no longer just its parts. */
 function partsOf(policy: Policy): Policy[] {
-  const isPlain =
-    policy instanceof CompositePolicy && policy.intercept === CompositePolicy.prototype.intercept;
-  return isPlain ? policy.parts.flatMap(partsOf) : [policy];
+  const { intercept, parts = [] } = policy as { intercept: Intercept; parts?: Policy[] };
+  return composites.has(intercept) ? parts.flatMap(partsOf) : [policy];
 }
 
 /** Several policies as one, outermost first. A chain takes it apart, so it costs nothing. */
@@ -78,3 +84,7 @@ export class CompositePolicy implements Policy {
     return run(call);
   }
 }
+
+/** The `intercept` of that class, in either copy of the package. */
+const composites = processWide('composites', () => new WeakSet<Intercept>());
+composites.add(Reflect.get(CompositePolicy.prototype, 'intercept'));

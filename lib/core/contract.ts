@@ -38,7 +38,8 @@ export interface Hooks<State> {
   readonly onEnd?: (call: Call, state: State) => void;
 }
 
-export type Recovery = Promise<unknown> | undefined;
+// eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- a hook need not return
+export type Recovery = Promise<unknown> | void;
 
 /** Names something that policies report of a call, with `call.report` and `call.reported`. */
 export interface Outcome<T> {
@@ -53,7 +54,7 @@ export interface Cancellation {
   readonly reasonFor?: (call: Call) => unknown;
   /** How much time was allowed, if that has run out. */
   readonly timeoutMs?: number;
-  /** It ends one call, and leaves the calls that its method made. */
+  /** Whether it ends one call only, so that the calls which its method made go on. */
   readonly shallow?: boolean;
 }
 
@@ -98,7 +99,7 @@ export interface Call {
   /** A copy that can be cancelled by itself. A timeout only sets its deadline, and starts no timer. */
   fork(timeoutMs?: number): Fork;
   /** A copy that is free of this call's caller, deadline and outcomes, for work that is shared. */
-  detach(): Fork;
+  forkDetached(): Fork;
   /** Waits on detached work. Call the result on leaving, to take on what was reported of it. */
   join(shared: Fork): () => void;
   /** Runs `work` in the method's place. `onAnswer` comes before its first value is passed on. */

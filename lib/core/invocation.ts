@@ -44,9 +44,9 @@ export abstract class Invocation {
   abstract unsubscription(): Cancellation;
   /** A copy for work that goes on without this caller. */
   abstract detach(): Invocation;
-  /** This caller has stopped waiting on such a copy. */
+  /** This caller has stopped waiting on detached work. */
   abstract onLeave(call: Call, shared: Invocation): void;
-  /** Such a copy is over. */
+  /** Called on a detached copy when its work is over. */
   abstract end(): void;
 
   reportOf(outcome: Outcome<unknown>): Report | undefined {

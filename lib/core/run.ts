@@ -1,5 +1,6 @@
 import { isObservable, type Observable } from 'rxjs';
 import { ignore, isObject } from '../util/objects.js';
+import { callHook } from './admission.js';
 import type { Admitted, CallNode } from './call.js';
 import type { Cancellation } from './contract.js';
 import { type Scope, scopes } from './scope.js';
@@ -20,14 +21,10 @@ function recorderOf(call: CallNode): Recorder | undefined {
     observers.push(...(at.observers ?? []).filter(({ ended }) => !ended));
   }
   if (observers.length === 0) return undefined;
-  return {
-    add: (item) => {
-      for (const it of observers) it.hooks.onItem?.(it.call, it.state, item);
-    },
-    complete: () => {
-      for (const it of observers) it.hooks.onComplete?.(it.call, it.state);
-    },
+  const tell = (hook: 'onItem' | 'onComplete', item?: unknown): void => {
+    for (const admitted of observers) callHook(admitted, hook, item);
   };
+  return { add: tell.bind(null, 'onItem'), complete: tell.bind(null, 'onComplete') };
 }
 
 /**
@@ -54,8 +51,8 @@ export abstract class Run {
   /** Hears of the outcome just before the policies do, and gives what they get. */
   protected abstract beforeAnswer(failed: boolean, outcome: unknown): unknown;
 
-  /** Whether an Observable that the method has returned has a subscriber waiting. */
-  protected abstract takesAtOnce(): boolean;
+  /** Hears that the method has returned an Observable to a caller that has not subscribed. */
+  protected abstract onUnexpectedObservable(): void;
 
   /** The stream for an Observable that nobody has subscribed to yet. Throws if there can be none. */
   protected abstract openStream(): Stream;
@@ -77,11 +74,13 @@ export abstract class Run {
     try {
       const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
       scope.isStarting = false;
-      if (result instanceof Promise || !isObservable(result) || !this.takesAtOnce()) {
-        Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
-      } else {
+      const isStream = !(result instanceof Promise) && isObservable(result);
+      if (isStream && call.invocation.stream) {
         this.subscribe(result);
+        return promise;
       }
+      if (isStream) this.onUnexpectedObservable();
+      Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
     } catch (error) {
       this.finish(true, error);
     }

@@ -49,7 +49,7 @@ export class Scope {
     return this.lastChild !== undefined;
   }
 
-  /** Whether it has no say in calls that begin from now on. */
+  /** Whether a call that begins below it now is free of its deadline and cancellation. */
   get isOver(): boolean {
     return (
       this.ended || (!this.call && (this.cancellation ?? this.owner?.interruption) !== undefined)

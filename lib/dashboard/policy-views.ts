@@ -13,7 +13,7 @@ const TROUBLED = 1;
 
 interface Named<State> {
   readonly identity: Identity;
-  readonly whole: State | undefined;
+  readonly single: State | undefined;
   all(): State[];
 }
 
@@ -33,7 +33,7 @@ function policyView<State extends { identity: Identity }, View>(
   const matching = all.filter(({ key }) => key.includes(filter));
   return {
     name: policy.identity.policy,
-    partitioned: !policy.whole,
+    partitioned: !policy.single,
     total: all.length,
     troubled: all.filter(({ stress }) => stress >= TROUBLED).length,
     states: (matching.length > 0 ? matching : all)

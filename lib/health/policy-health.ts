@@ -21,7 +21,7 @@ export function policyHealth(runtime: Runtime): Health {
       const each = states.all();
       const troubles = each.flatMap((state) => trouble?.status(state) ?? []);
       statuses.push(worst(troubles));
-      const readings = states.whole && inspection.read(states.whole);
+      const readings = states.single && inspection.read(states.single);
       const details = readings
         ? Object.fromEntries(health.map((field) => [field, readings[field]]))
         : { partitions: each.length, ...(trouble && { [trouble.name]: troubles.length }) };

@@ -1,5 +1,13 @@
-import { hasTenants, providerOf, requestOf, routeOf, tenantOf } from '../context/index.js';
+import {
+  hasTenants,
+  type Inbound,
+  providerOf,
+  requestOf,
+  routeOf,
+  tenantOf,
+} from '../context/index.js';
 import type { Call } from '../core/index.js';
+import { refusePromise } from '../support/options.js';
 import { fingerprintOf } from '../support/values/fingerprint.js';
 import { instanceId } from '../support/values/instance-id.js';
 import { readable } from '../support/values/readable.js';
@@ -18,8 +26,12 @@ export interface AudienceRules {
   readonly isPublic: boolean;
 }
 
+function holdsRequest({ target }: Call, { request, sharedContext = request }: Inbound): boolean {
+  return Object.values(target as object).some((it) => it === request || it === sharedContext);
+}
+
 /** The instances of a request-scoped provider are one, if they were made with the same text. */
-function instanceOf(call: Call): unknown {
+function instanceOf(call: Call, { scope }: AudienceRules): unknown {
   const provider = providerOf(call);
   if (!provider?.isRequestScoped) return instanceId(call.target);
   const fields = Object.entries(call.target as object);
@@ -31,6 +43,10 @@ function instanceOf(call: Call): unknown {
     reader.read(Object.fromEntries(settings), 'who'),
     reader.read(call.target, 'tenant'),
     inbound && hostsOf(inbound),
+    // An instance that was given its request can tell one user from another.
+    inbound && holdsRequest(call, inbound)
+      ? (scopeOf(inbound, scope) ?? credentialsOf(inbound))
+      : undefined,
   ];
 }
 
@@ -46,7 +62,8 @@ function requestKey(call: Call, rules: AudienceRules, hasKey: boolean): unknown 
   // A body that cannot be compared is left to the user's key.
   const asked = (): unknown => [
     route.target,
-    route.anonymousParent,
+    new ClaimReader(false).read(route.parent, 'all'),
+    rules.inputs?.readsSelection ? route.selection : undefined,
     hasKey ? guarded(() => route.payload()) : route.payload(),
   ];
   if (rules.isPublic) return [hostsOf(route), hasKey ? undefined : asked()];
@@ -68,7 +85,8 @@ export function audienceOf(call: Call, rules: AudienceRules): string | undefined
   // A handler that is called as a plain method has no request to say whose call it is.
   if (rules.inputs && !routeOf(call) && !(rules.key && rules.isPublic)) return undefined;
   const key: unknown = rules.key?.apply(call.target, call.args as []);
+  refusePromise(key, call.label, 'key');
   if (rules.key && (key === undefined || key === null)) return undefined;
   const request = requestKey(call, rules, key !== undefined);
-  return fingerprintOf([key, tenancyOf(call), instanceOf(call), request], readable);
+  return fingerprintOf([key, tenancyOf(call), instanceOf(call, rules), request], readable);
 }

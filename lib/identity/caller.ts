@@ -16,6 +16,8 @@ export interface HandlerInputs {
   readonly values: readonly number[];
   readonly sessions: readonly number[];
   readonly addresses: readonly number[];
+  /** It takes GraphQL's `info`, and so may read only the fields that were asked for. */
+  readonly readsSelection: boolean;
 }
 
 export interface CallerRules {
@@ -166,7 +168,9 @@ export function callerOf(inbound: Inbound, call: Call, rules: CallerRules): obje
     cookies: cookiesOf(inbound, (name) =>
       namesCredential(name) ? false : namesTenant(name) || (readsCookies && !namesDelivery(name)),
     ),
-    parent: inputs && reader.read(inbound.anonymousParent, 'who'),
+    // A parent's id is a part of the payload.
+    parent:
+      inputs && !('id' in Object(inbound.parent)) ? reader.read(inbound.parent, 'who') : undefined,
     parameters: parametersOf(inbound, call, rules),
   });
 }

@@ -30,7 +30,7 @@ export interface BulkheadHandle {
 }
 
 /** Checks the name now, and finds the state anew at each use, since an update may replace it. */
-function lookup<T extends { identity: Identity; whole: unknown }>(
+function lookup<T extends { identity: Identity; single: unknown }>(
   kind: string,
   all: () => T[],
   name: string,
@@ -45,8 +45,8 @@ function lookup<T extends { identity: Identity; whole: unknown }>(
     const found =
       candidates[known.indexOf(name)] ??
       refuse(`there is none. The names in use are: ${known.join(', ') || 'none'}.`);
-    if (found.whole && partition !== undefined) refuse('it has no partitions.');
-    if (!found.whole && partition === undefined) refuse('it has partitions: say which one.');
+    if (found.single && partition !== undefined) refuse('it has no partitions.');
+    if (!found.single && partition === undefined) refuse('it has partitions: say which one.');
     return found;
   };
   find();

@@ -53,20 +53,35 @@ export function kindOf({ kind, key }: PolicyDefinition): string {
   return kind ?? key;
 }
 
-/** The list with a user's definitions in their places. */
+/** The list with a user's definitions in their places. Those in one place go by their keys. */
 export function withDefinitions(
   known: readonly PolicyDefinition[],
   added: readonly PolicyDefinition[] = [],
 ): readonly PolicyDefinition[] {
-  return added.reduce((list, definition) => {
-    const { key, decorator, inside } = definition;
-    if (list.includes(definition)) return list;
-    if (list.some((it) => it.key === key) || key === 'policies') {
+  const all = [...new Set([...known, ...added])];
+  const own = all.filter((it) => !BUILT_IN.includes(it)).sort((a, b) => (a.key < b.key ? -1 : 1));
+  const withInner = (outer: PolicyDefinition): PolicyDefinition[] => [
+    outer,
+    ...own.filter(({ inside = 'attemptTimeout' }) => inside === kindOf(outer)).flatMap(withInner),
+  ];
+  for (const definition of own) {
+    const { key, decorator, inspect } = definition;
+    const others = all.filter((it) => it !== definition);
+    const isTaken = key === 'policies' || others.some((it) => [it.key, it.kind].includes(key));
+    if (isTaken)
       throw new ResilienceConfigError(`@${decorator}`, `another policy has the key "${key}".`);
+    if (inspect && others.some((it) => it.inspect?.section === inspect.section)) {
+      throw new ResilienceConfigError(
+        `@${decorator}`,
+        `another policy has the section "${inspect.section}".`,
+      );
     }
-    const outer = inside === undefined ? list.length - 1 : list.map(kindOf).indexOf(inside);
-    if (outer >= 0) return list.toSpliced(outer + 1, 0, definition);
-    const problem = `"inside" must be one of: ${list.map(kindOf).join(', ')}.`;
-    throw new ResilienceConfigError(`@${decorator}`, problem);
-  }, known);
+  }
+  const list = BUILT_IN.flatMap(withInner);
+  const lost = own.find((it) => !list.includes(it));
+  if (!lost) return list;
+  throw new ResilienceConfigError(
+    `@${lost.decorator}`,
+    `"inside" must be one of: ${list.map(kindOf).join(', ')}.`,
+  );
 }

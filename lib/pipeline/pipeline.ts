@@ -42,7 +42,7 @@ export class Pipeline implements MethodSite {
   readonly label: string;
   readonly isHandler: boolean;
   readonly isDetached: boolean | undefined;
-  isTransparent = false;
+  needsContext = true;
   stats = new MethodStats();
   run: Next = chain([]);
   description: LinkDescription[] = [];
@@ -83,6 +83,7 @@ export class Pipeline implements MethodSite {
     const isSame = this.builtFrom?.extras.every((it, index) => it === from.extras[index]);
     if (isSame && isDeepStrictEqual(this.builtFrom?.stages, from.stages)) return;
 
+    this.builtFrom = undefined;
     const links = this.arrange([
       ...stages.flatMap((stage) => this.link(stage, stages, builder) ?? []),
       ...(policies ?? []).map((policy) => ({
@@ -100,7 +101,8 @@ export class Pipeline implements MethodSite {
     const all = [measure, outermost, prioritise, ...links.map(({ policy }) => policy)];
     this.run = chain(all.filter((policy) => policy !== undefined));
     this.description = links.map(({ kind, name, settings }) => ({ kind, name, settings }));
-    this.isTransparent = !policies && stages.every(({ definition }) => definition.isTransparent);
+    this.needsContext =
+      !!policies || stages.some(({ definition }) => definition.needsContext !== false);
     this.builtFrom = from;
   }
 
@@ -115,6 +117,7 @@ export class Pipeline implements MethodSite {
     const alike = all.filter((it) => it.definition === definition);
     const link = definition.create(settings, {
       label: this.label,
+      name,
       where,
       method: this.request.method,
       services: this.services,

@@ -71,7 +71,13 @@ export class Runtime implements Builder {
     for (const [key, value] of Object.entries(changes))
       if (value === false) stages[key] = undefined;
     presets.set(name, { stages, policies: changed.policies ?? presets.get(name)?.policies });
-    this.build(this.pipelines, { ...this.configuration, presets });
+    try {
+      this.build(this.pipelines, { ...this.configuration, presets });
+    } catch (error) {
+      // A definition's `create` may have thrown after other pipelines were built.
+      this.build(this.pipelines, this.configuration);
+      throw error;
+    }
   }
 
   /** Back to how it was at boot, except for what a store of the user's own holds. */

@@ -108,5 +108,5 @@ export function checkPreset(
       throw new ResilienceConfigError(`${where}.${key}`, problem);
     }
   }
-  return { stages, policies };
+  return { stages, policies: policies && [...policies] };
 }

@@ -36,6 +36,7 @@ function standalone(definition: PolicyDefinition, given: object, label: string):
   const identity = { services, policy: (settings.name as string | undefined) ?? label };
   const link = definition.create(settings, {
     label,
+    name: identity.policy,
     where: label,
     method: undefined,
     services,
@@ -47,6 +48,11 @@ function standalone(definition: PolicyDefinition, given: object, label: string):
     share: (create) => create(),
   });
   return link ? [link.policy] : [];
+}
+
+/** A policy for `compose`, from a definition of your own. Its state is its own. */
+export function createPolicy(definition: PolicyDefinition, given: object = {}): CompositePolicy {
+  return new CompositePolicy(standalone(definition, given, `${definition.decorator}Policy`));
 }
 
 const labelSchema = options({ name: v.optional(name, 'TimeoutPolicy') });

@@ -3,7 +3,7 @@ import ms from 'ms';
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../classify/errors.js';
 import { MAX_TIMER_MS } from '../core/index.js';
-import { type AnyFunction, isPlainObject } from '../util/objects.js';
+import { type AnyFunction, ignore, isObject, isPlainObject } from '../util/objects.js';
 
 export { optional } from 'valibot';
 
@@ -139,4 +139,11 @@ export function parse<T>(
     ? `, but is ${inspect(issue.input, { depth: 1, maxStringLength: 80, breakLength: Infinity })}`
     : '';
   throw new ResilienceConfigError(where, `${subject} ${issue.message}${got}.`);
+}
+
+/** For what a user's function returned. A promise's own rejection must not end the process. */
+export function refusePromise(value: unknown, where: string, option: string): void {
+  if (!isObject(value) || typeof value.then !== 'function') return;
+  Promise.resolve(value).catch(ignore);
+  throw new ResilienceConfigError(where, `\`${option}\` must answer synchronously.`);
 }

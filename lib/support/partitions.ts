@@ -9,6 +9,7 @@ import {
   type Numeric,
   parse,
   parsed,
+  refusePromise,
   type Schema,
   wholeNumber,
 } from './options.js';
@@ -59,6 +60,7 @@ export function limitOf(
 ): number {
   if (typeof limit === 'number') return limit;
   const value = limit(partition);
+  refusePromise(value, policy, 'limit');
   if (Number.isInteger(value) && Number(value) >= 1) return Number(value);
   return parse(wholeNumber(1), value, `The limit that ${policy} was given for a partition`);
 }
@@ -90,40 +92,40 @@ export function named({ policy, partition }: Identity): Omit<PolicyEvent, 'type'
   return partition === undefined ? { policy } : { policy, partition };
 }
 
-/** On average. While nearly all are busy, a whole search for each new key would stall the process. */
-const LOOKS_PER_KEY = 100;
+/** How many partitions a new key may cost to scan, on average. A full scan for each would stall the process. */
+const SCANS_PER_KEY = 100;
 
 /** The state behind one name: a single instance, or one for each partition. */
 export class Partitions<Settings extends SharingSettings, T extends State<Settings>> {
-  readonly whole: T | undefined;
+  readonly single: T | undefined;
   isDisposed = false;
-  private spare: T | undefined;
+  private overflowState: T | undefined;
   private readonly byKey = new LRUCache<string, T>({
     // The bound is kept by `makeRoom`, which knows what is idle.
     maxSize: Number.MAX_SAFE_INTEGER,
     sizeCalculation: () => 1,
     dispose: (state) => state.dispose?.(),
   });
-  /** Busy partitions that were looked at, less `LOOKS_PER_KEY` for each new key since. */
-  private looksOwed = 0;
+  /** Busy partitions that were scanned, less `SCANS_PER_KEY` for each new key since. */
+  private scanDebt = 0;
 
   constructor(
     private readonly createState: (settings: Settings, identity: Identity) => T,
     public settings: Settings,
     readonly identity: Identity,
   ) {
-    if (!settings.partitionBy) this.whole = createState(settings, identity);
+    if (!settings.partitionBy) this.single = createState(settings, identity);
   }
 
   /** One state for all the partitions that find no room. */
   get overflow(): T {
-    return (this.spare ??= this.create());
+    return (this.overflowState ??= this.create());
   }
 
   /** Nothing for a new partition while all are busy: to forget one would lift its limit. */
   get(partition: unknown): T | undefined {
     const key = mapKey(partition ?? '');
-    const known = this.whole ?? this.byKey.get(key);
+    const known = this.single ?? this.byKey.get(key);
     if (known || !this.makeRoom()) return known;
     const state = this.create(key);
     this.byKey.set(key, state);
@@ -137,21 +139,21 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
 
   /** Looks without creating a partition or keeping one alive. */
   peek(partition: unknown): T | undefined {
-    return this.whole ?? this.byKey.peek(mapKey(partition ?? ''));
+    return this.single ?? this.byKey.peek(mapKey(partition ?? ''));
   }
 
   all(): T[] {
-    return this.whole ? [this.whole] : [...this.byKey.values()];
+    return this.single ? [this.single] : [...this.byKey.values()];
   }
 
   configure(settings: Settings): void {
     this.settings = settings;
-    for (const state of this.all()) state.configure(settings);
+    for (const state of [...this.all(), this.overflowState]) state?.configure(settings);
   }
 
   dispose(): void {
     this.isDisposed = true;
-    this.whole?.dispose?.();
+    this.single?.dispose?.();
     this.byKey.clear();
   }
 
@@ -170,13 +172,13 @@ export class Partitions<Settings extends SharingSettings, T extends State<Settin
 
   private dropIdle(): boolean {
     const { byKey } = this;
-    this.looksOwed = Math.max(0, this.looksOwed - LOOKS_PER_KEY);
-    if (this.looksOwed > byKey.size) return false;
+    this.scanDebt = Math.max(0, this.scanDebt - SCANS_PER_KEY);
+    if (this.scanDebt > byKey.size) return false;
     for (let left = byKey.size; left > 0; left--) {
       const [oldest = ''] = byKey.rkeys();
       // `get` sends a busy one to the back, so that the next search does not pass it again.
       if (byKey.get(oldest)?.idle) return byKey.delete(oldest);
-      this.looksOwed++;
+      this.scanDebt++;
     }
     return false;
   }

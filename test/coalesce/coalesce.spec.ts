@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { Readable } from 'node:stream';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Post, Res } from '@nestjs/common';
 import {
@@ -7,15 +8,18 @@ import {
   classify,
   Coalesce,
   type CoalesceOptions,
+  compose,
   currentCall,
   degradations,
   Fallback,
   Idempotent,
   permanent,
+  Priority,
   Resilience,
   Retry,
   Signal,
   Timeout,
+  TimeoutPolicy,
   withTenant,
 } from 'nestjs-ballast';
 import { createFetch } from 'nestjs-ballast/http';
@@ -110,6 +114,7 @@ describe('concurrent calls', () => {
     ['without a key', {}, [null, null], 2],
     ['with keys that only look alike', {}, [1, '1', [1]], 3],
     ['with a key that cannot be read', {}, [never(), never()], 2],
+    ['with a key that rejects', { key: down }, [1, 1], 2],
     ['with a key that throws', { key: (_work, id) => id.missing.field }, [1, 1], 2],
   ])('still succeed %s', async (_name, options, ids, expected) => {
     const { load, runs } = await shared([coalesce(options)]);
@@ -173,6 +178,33 @@ describe('each waiter', () => {
     caller.abort();
     await advance(10);
     expect([first.error.name, second.value]).toEqual(['AbortError', 'own']);
+  });
+
+  it("is not shed for the first caller's low priority", async () => {
+    class Stock {
+      @Coalesce({ key: (id) => id })
+      @Bulkhead({ maxConcurrent: 1, maxQueue: 1 })
+      async read(id: string) {
+        return delay(10).then(() => id);
+      }
+
+      @Priority('low')
+      async low() {
+        return this.read('tea');
+      }
+
+      @Priority('critical')
+      async critical() {
+        return this.read('tea');
+      }
+    }
+    const stock = (await boot({ providers: [Stock] })).app.get(Stock);
+    jest.useFakeTimers();
+    const calls = [stock.read('busy'), stock.low(), stock.critical(), stock.read('milk')].map(
+      track,
+    );
+    await advance(100);
+    expect(calls.map(({ value }) => value)).toEqual(['busy', undefined, 'tea', undefined]);
   });
 
   it('is told of the fallbacks in the run', async () => {
@@ -241,6 +273,49 @@ describe('no caller gets an object that another may change', () => {
     expect([second.error.message, classify(second.error)]).toEqual(['declined', 'permanent']);
   });
 
+  it('but a frozen constant stays itself', async () => {
+    const { load } = await shared();
+    const OK = Object.freeze({ name: 'ok' });
+    const calls = [1, 2].map(() => load(after(10, () => ({ status: OK }))));
+    await advance(10);
+    expect(calls.map(({ value }) => value.status === OK)).toEqual([true, true]);
+  });
+
+  it('nor the body on the stream of an error, and a DOMException still works', async () => {
+    const { load } = await shared();
+    const response = Object.assign(Readable.from([]), { body: { items: [] } });
+    const errors = [
+      Object.assign(new Error('404'), { response }),
+      new DOMException('late', 'TimeoutError'),
+    ];
+    const [[, got], [, timeout]] = errors.map((error, id) =>
+      [1, 2].map(() => load(after(10, rejecting(error)), id)),
+    );
+    await advance(10);
+    got.error.response.body.items.push('tea');
+    expect([response.body.items, timeout.error.name]).toEqual([[], 'TimeoutError']);
+  });
+
+  const secrets = new WeakMap();
+  class Hidden {
+    constructor() {
+      secrets.set(this, 1);
+    }
+    get secret() {
+      return secrets.get(this);
+    }
+  }
+  class Bound extends Basket {
+    add = (item: string) => this.items.push(item);
+  }
+
+  it.each([Hidden, Bound])('so each runs by itself for a %p', async (type) => {
+    const { load, runs } = await shared();
+    [1, 2].map(() => load(after(10, () => new type())));
+    await advance(20);
+    expect(runs()).toBe(2);
+  });
+
   it('so each runs by itself for a result that cannot be copied', async () => {
     const { load } = await shared();
     const calls = [1, 2, 3].map(() => load(after(10, () => new Response('body'))));
@@ -278,6 +353,17 @@ describe('no call waits for ever', () => {
     const calls = [track(tree.hold(after(10, () => tree.load()))), track(tree.load())];
     await advance(100);
     expect(calls.map(({ value }) => value)).toEqual(['leaf', 'leaf']);
+  });
+
+  it('on a run that hangs under the deadlines of its callers', async () => {
+    const { prices } = await shared();
+    const hurried = compose(new TimeoutPolicy(100));
+    const calls = [];
+    for (const work of [never, ...Array(4).fill(() => 'fresh')]) {
+      calls.push(track(hurried.execute(() => prices.load(work))));
+      await advance(60);
+    }
+    expect(calls.at(-1).value).toBe('fresh');
   });
 
   it('on a run that hangs while callers keep coming', async () => {

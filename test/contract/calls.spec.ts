@@ -8,7 +8,7 @@ import {
   TimeoutPolicy,
 } from 'nestjs-ballast';
 import { createHooks, type Hooks, type Key, type Outcome } from 'nestjs-ballast/contract';
-import { Observable, Subject } from 'rxjs';
+import { lastValueFrom, Observable, of, Subject, toArray } from 'rxjs';
 import { bootService } from '../support/app.js';
 import { advance, deferred, failure, track } from '../support/async.js';
 import { logged } from '../support/logs.js';
@@ -129,4 +129,29 @@ it('a subclass of a policy class keeps its own intercept', async () => {
   const work = jest.fn(down);
   await failure(compose(counting).execute(work));
   expect([work.mock.calls.length, counting.failures]).toEqual([3, 1]);
+});
+
+it('an async policy may admit a call after a wait', async () => {
+  const onSuccess = jest.fn();
+  const late: Policy = { intercept: async (call) => call.admit({ onSuccess }, undefined) };
+  const result = { hooks: [], call: {} };
+  expect(await compose(late, late).execute(() => result)).toBe(result);
+  expect(onSuccess).toHaveBeenCalledTimes(2);
+});
+
+it("a hook that throws at an Observable's value loses nothing", async () => {
+  const boom = () => {
+    throw new Error('broken');
+  };
+  class Feed {
+    @Resilience('feed')
+    watch(): Observable<number> {
+      return of(1, 2);
+    }
+  }
+  jest.useRealTimers();
+  const policies = [admitting({ onItem: boom, onComplete: boom })];
+  const { service } = await bootService(Feed, { presets: { feed: { policies } } });
+  expect(await lastValueFrom(service.watch().pipe(toArray()))).toEqual([1, 2]);
+  expect(logged(/threw in on(Item|Complete)/)).toHaveLength(2);
 });

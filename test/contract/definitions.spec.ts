@@ -1,5 +1,13 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import { Fallback, policyDecorator, Resilience, Retry, Timeout } from 'nestjs-ballast';
+import {
+  compose,
+  createPolicy,
+  Fallback,
+  policyDecorator,
+  Resilience,
+  Retry,
+  Timeout,
+} from 'nestjs-ballast';
 import {
   createHooks,
   definePolicy,
@@ -137,7 +145,51 @@ describe("a user's definition", () => {
     expect(resilience.snapshot()).toMatchObject({ wallets: [{ policy: 'api', used: 3 }] });
   });
 
+  it('goes inside another of the user, and beside one by its key', async () => {
+    const plain = { ...parts, inspect: undefined, events: undefined };
+    const definitions = [
+      { ...plain, key: 'c', inside: 'a' },
+      { ...plain, key: 'b' },
+      { ...plain, key: 'a' },
+    ];
+    const options: any = { definitions, presets: { api: { a: true, b: true, c: true } } };
+    const { resilience } = await boot({}, options);
+    expect(resilience.snapshot().methods[0].pipeline.map(({ kind }) => kind)).toEqual([
+      'a',
+      'c',
+      'b',
+    ]);
+  });
+
+  it('leaves all as it was if its create throws in an update', async () => {
+    const create = (settings, context) => {
+      if (settings.size > 1) throw new Error('too large');
+      return wallet.create(settings, context);
+    };
+    const definitions = [{ ...parts, inside: undefined, create }];
+    const { resilience } = await boot({}, {
+      definitions,
+      presets: { api: { bulkhead: 10, wallet: 1 } },
+    } as any);
+    const before = resilience.snapshot();
+    expect(() => resilience.update('api', { bulkhead: 1, wallet: 2 } as any)).toThrow('too large');
+    expect(resilience.snapshot()).toEqual(before);
+  });
+
+  it('makes a policy for compose', async () => {
+    const stack = compose(createPolicy(wallet, { name: 'own' }));
+    track(stack.execute(never));
+    expect(await failure(stack.execute(never))).toMatchObject({
+      code: 'OVER_BUDGET',
+      policy: 'own',
+    });
+  });
+
   it.each<[RegExp, any]>([
+    [
+      /has the section "bulkheads"/,
+      { definitions: [{ ...parts, inspect: { section: 'bulkheads' } }] },
+    ],
     [/presets\.api: option "wallet" is unknown/, { presets: { api: { wallet: 1 } } }],
     [
       /api\.wallet: option "size" must be/,

@@ -47,3 +47,18 @@ it('of constants is refused where it could be either', () => {
   };
   expect(define).toThrow(/Service\.second: it is kept in a constant with another/);
 });
+
+it('of decorators that make their fallback when they are applied is top to bottom', async () => {
+  const lazy = (label: string) => (target, key, descriptor) =>
+    spare(label)(target, key, descriptor);
+  class Service {
+    @lazy('a')
+    @lazy('b')
+    @lazy('c')
+    @spare('d')
+    async run() {
+      return down();
+    }
+  }
+  expect(await new Service().run()).toBe('a');
+});

@@ -16,9 +16,11 @@ import {
 import {
   Bulkhead,
   CircuitBreaker,
+  Coalesce,
   Fallback,
   Idempotent,
   MemoryIdempotencyStore,
+  OutboundRateLimit,
   Retry,
   Timeout,
 } from 'nestjs-ballast';
@@ -43,6 +45,10 @@ class Shop {
   async charge(id: string) {
     return id;
   }
+
+  @Coalesce({ key: () => 1 })
+  @OutboundRateLimit({ limit: 1, interval: '1s' })
+  async rate() {}
 
   @Timeout(20)
   async hang() {

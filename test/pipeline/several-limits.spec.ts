@@ -121,13 +121,19 @@ describe.each([
     expect(await send('free', 'free')).toEqual(['in', 'tier']);
   });
 
-  it.each([undefined, 0, 1.5, Promise.resolve(1)])('fails the call if it is %p', async (limit) => {
+  it.each([undefined, 0, 1.5])('fails the call if it is %p', async (limit) => {
     const { api, starts } = await limitedBy([decorator(() => limit)]);
     expect((await failure(api.call('a'))).message).toMatch(
       /The limit that tier was given.*whole number/,
     );
     expect(starts).toEqual([]);
   });
+});
+
+it('such a limit must not be a promise, whose rejection ends no process', async () => {
+  const maxConcurrent: any = () => Promise.reject(new Error('no tier'));
+  const { api } = await limitedBy([Bulkhead({ maxConcurrent, partitionBy })]);
+  expect((await failure(api.call('a'))).message).toMatch(/must answer synchronously/);
 });
 
 it('such a limit needs partitions', () =>

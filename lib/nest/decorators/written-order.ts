@@ -1,11 +1,18 @@
 import { ResilienceConfigError } from '../../classify/errors.js';
 import type { Options } from '../../contract/definition.js';
 import type { Declared } from '../../pipeline/resolve-stages.js';
+import { isObject } from '../../util/objects.js';
 
 interface Origin {
   readonly serial: number;
   /** Whether it was written in place, as far as can be told, and not kept in a constant. */
   readonly isInline: boolean;
+}
+
+/** Its label, or else what it answers with. */
+function nameOf({ label, source }: Options): string {
+  if (label !== 'fallback' || !isObject(source)) return String(label);
+  return typeof source.method === 'string' ? source.method : (Object.keys(source)[0] ?? label);
 }
 
 /**
@@ -31,7 +38,8 @@ export class WrittenOrder {
       const previous = this.latest.get(declared);
       const appliedBefore = previous?.appliedBefore ?? this.applied;
       const isInline = madeAfter === appliedBefore;
-      const isBundled = previous?.serial === serial - 1;
+      // One that was made after the previous was applied comes from a wrapper, and is stacked.
+      const isBundled = previous?.serial === serial - 1 && madeAfter < this.applied;
       if (isBundled && !previous.isInline && !isInline) {
         throw new ResilienceConfigError(
           where,
@@ -44,7 +52,7 @@ export class WrittenOrder {
       this.applied++;
       this.latest.set(declared, { serial, isInline, appliedBefore, index });
       if (previous && (previous.serial < serial || !isInline || declared.assumedOrder)) {
-        const labels = list.map(({ label }) => String(label)).reverse();
+        const labels = list.map(nameOf).reverse();
         declared.assumedOrder = `tries its fallbacks in this order: ${labels.join(', ')}`;
       }
     };

@@ -30,7 +30,7 @@ interface Parameter {
   readonly factory?: unknown;
 }
 
-/** GraphQL numbers its parameters as HTTP does: its context has the number of `@Res()`. */
+/** GraphQL numbers its parameters as HTTP does: its context has the number of `@Res()`, and `info` that of `@Next()`. */
 export function handlerInputs(
   type: object,
   key: string | symbol,
@@ -55,5 +55,6 @@ export function handlerInputs(
     values: places([...custom, ...context.filter(isNamed)]),
     sessions: places(of(RouteParamtypes.SESSION)),
     addresses: places(of(RouteParamtypes.IP)),
+    readsSelection: isGraphql && (all.length === 0 || of(RouteParamtypes.NEXT).length > 0),
   };
 }

@@ -72,7 +72,7 @@ function borrowLater(slots: Slots, call: Call, next: Next, lender: Permit): Step
   const join = whileClosed<Permit>(call, (admit) => slots.enqueueRecursion(admit));
   return queueUp(call, waitMs, join).then((permit) => {
     if (permit) return proceed(occupy(call, permit, MAX_OVERLAPS), next);
-    // The reads above have had their time, so as many as the limit may follow.
+    // The callers have probably finished their own work by now, so `limit` more levels may borrow at once.
     const overlaps = MAX_OVERLAPS + 1 - slots.limit;
     return proceed(
       acquire(slots, call, next, lender.released ? undefined : lender, overlaps),
@@ -95,7 +95,6 @@ const bulkheadHooks = createHooks<Permit>({
   onFailure(call, permit, error) {
     if (permit.owner.adaptive && timedOut(call, error)) learn(permit.owner, call, true);
     if (call.abandoned) reclaimLater(call, permit);
-    return undefined;
   },
   onEnd(_call, permit) {
     clearTimeout(permit.reclaimTimer);

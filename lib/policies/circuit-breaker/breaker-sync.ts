@@ -136,7 +136,7 @@ export class BreakerSync implements BreakerReporter {
       const { policy, partition } = circuit.subject;
       const named = this.byName.get(policy);
       // Another release may have partitions under this name where this one has none.
-      if (!named || named.isDisposed || (partition === undefined) !== (named.whole !== undefined))
+      if (!named || named.isDisposed || (partition === undefined) !== (named.single !== undefined))
         continue;
       const breaker = circuit.state === 'closed' ? named.peek(partition) : named.get(partition);
       breaker?.adopt(circuit, circuit.epoch > this.seen);

@@ -16,23 +16,21 @@ import { judge, type RecordIf, slowness } from './verdict.js';
 export function breakerGuard(
   recordIf: RecordIf,
 ): (breaker: Breaker, call: Call, next: Next) => Step {
-  const whileClosed = createHooks<Period>({
+  const closedHooks = createHooks<Period>({
     onSuccess(call, { owner, epoch }) {
       owner.record(epoch, slowness(owner, call), call.now);
     },
     onFailure(call, { owner, epoch }, error) {
       const verdict = judge(owner, call, error, recordIf);
       if (verdict !== undefined) owner.record(epoch, verdict, call.now);
-      return undefined;
     },
   });
-  const probing = createHooks<Probe>({
+  const probeHooks = createHooks<Probe>({
     onSuccess(call, probe) {
       probe.owner.finishProbe(probe, slowness(probe.owner, call));
     },
     onFailure(call, probe, error) {
       probe.owner.finishProbe(probe, judge(probe.owner, call, error, recordIf));
-      return undefined;
     },
   });
 
@@ -44,7 +42,7 @@ export function breakerGuard(
     if (breaker.phase === 'closed') {
       // A later attempt must not be timed from the start of the first.
       return (call.startedAt === undefined ? call : call.derive()).admit(
-        whileClosed,
+        closedHooks,
         breaker.period,
       );
     }
@@ -52,7 +50,7 @@ export function breakerGuard(
     const probe = breaker.tryProbe(call.now);
     if (!probe) return breaker.reject(call);
 
-    const admission = call.with(breaker.probeKey, probe).admit(probing, probe);
+    const admission = call.with(breaker.probeKey, probe).admit(probeHooks, probe);
     // Only a probe ever waits for the fleet.
     const claim = fleet?.claim(probe);
     if (!fleet || !claim) return admission;

@@ -27,7 +27,7 @@ export const circuitBreaker = definePolicy<CircuitBreakerSettings, Breaker, Brea
   decorator: 'CircuitBreaker',
   schema: circuitBreakerSchema,
   needsTimeout: true,
-  isTransparent: true,
+  needsContext: false,
   validate: validateCircuitBreaker,
   state: {
     create(settings, identity, moduleOptions) {

@@ -29,7 +29,7 @@ export const coalesce = definePolicy<CoalesceSettings, SharedRuns, CoalesceEvent
     if (method?.transport === 'http') method.bindToRequest();
     const scope = moduleOptions.scope as ScopeFunction | undefined;
     const rules = { key: settings.key, scope, inputs: method?.inputs, isPublic: settings.public };
-    return states.whole && { policy: new Coalescer(settings, rules, states.whole) };
+    return states.single && { policy: new Coalescer(settings, rules, states.single) };
   },
   inspect: {
     section: 'coalescers',

@@ -10,7 +10,7 @@ import {
   messageOf,
   type Next,
   ON_BLOCKED,
-  TIMED_OUT,
+  PRIORITY,
 } from '../../contract/index.js';
 
 /** What one waiter gets. `alone` and `again` say that the outcome was of no use to it. */
@@ -25,6 +25,10 @@ interface Waiter {
 
 /** The nearest shared run that a call was made from. */
 const ENCLOSING: Key<SharedRun> = { inherited: true, expired: (run) => run.isOver };
+
+function rankOf(call: Call): number {
+  return ['low', 'normal', 'critical'].indexOf(call.get(PRIORITY) ?? 'normal');
+}
 
 /** One run of the method, with its retries, and the calls that wait for it. */
 export class SharedRun {
@@ -48,7 +52,7 @@ export class SharedRun {
       for (const { call, resolve } of this.waiters)
         if (this.holdsUp(call)) resolve({ kind: 'alone' });
     };
-    this.fork = leader.with(ENCLOSING, this).with(ON_BLOCKED, onBlocked).detach();
+    this.fork = leader.with(ENCLOSING, this).with(ON_BLOCKED, onBlocked).forkDetached();
   }
 
   hasRoom(maxWaiters: number): boolean {
@@ -79,7 +83,7 @@ export class SharedRun {
         leave();
         if (this.isOver) return;
         const { cancellation = { reason: lostRaceReason() } } = call;
-        if (cancellation === call.reported(TIMED_OUT)) {
+        if (cancellation.timeoutMs !== undefined) {
           this.isStuck ||= joinedAt >= this.firstTimeoutAt;
           this.firstTimeoutAt = Math.min(this.firstTimeoutAt, call.tick());
         }
@@ -107,11 +111,12 @@ export class SharedRun {
     fork.end();
     const waiters = [...this.waiters];
     const isShared = waiters.some(({ call }) => call !== leader);
-    // A signal among the leader's arguments has ended the run, which says nothing to the others.
-    const wasAborted = isShared && kind === 'error' && fork.classify(outcome) === 'cancelled';
+    const failure = isShared && kind === 'error' && fork.classify(outcome);
     let canCopy = true;
     const answers = waiters.map(({ call }, index): Answer => {
-      if (wasAborted && call !== leader) return { kind: 'again' };
+      // A signal among the leader's arguments, or its low priority, says nothing of the others.
+      if (failure === 'cancelled' && call !== leader) return { kind: 'again' };
+      if (failure === 'shed' && rankOf(call) > rankOf(leader)) return { kind: 'again' };
       if (index === 0) return { kind, outcome };
       if (kind === 'error') return { kind, outcome: this.errorFor(call, outcome) };
       try {

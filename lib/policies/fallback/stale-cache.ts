@@ -6,12 +6,12 @@ import {
   type AudienceRules,
   backgroundTimer,
   type Call,
+  type Copy,
   copyOf,
   DEGRADED,
   messageOf,
   now,
 } from '../../contract/index.js';
-import type { Copy } from '../../support/values/copy.js';
 import type { StaleSettings } from './fallback.options.js';
 
 interface Entry {

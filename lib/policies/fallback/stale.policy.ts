@@ -30,6 +30,7 @@ export function stalePolicy(alternative: Alternative, cache: StaleCache): Policy
       if (call.committed) return;
       read.add(value);
       read.complete(false);
+      cache.end(read);
     },
     onFailure(call, { read, resetResponse }, error) {
       cache.end(read);

@@ -121,7 +121,7 @@ export const idempotent = definePolicy<unknown, unknown, IdempotencyEvent>({
   decorator: 'Idempotent',
   schema: idempotentSchema,
   decoratorOnly: true,
-  // The module's values go below the options as they were written, and above their defaults.
+  // `settings` has the defaults filled in, which would hide the module's values.
   create: (_settings, context) => context.keep(() => createLink(context.options, context)),
   events: {
     'idempotent-recovered': warning(

@@ -3,6 +3,7 @@ import { type Call, isAbortSignal, ResilienceConfigError, routeOf } from '../../
 import { callerOf } from '../../identity/caller.js';
 import { credentialsOf, wholeCredentialsOf } from '../../identity/credentials.js';
 import { namesDeliveryCounter, namesParty } from '../../identity/names.js';
+import { refusePromise } from '../../support/options.js';
 import { comparableArguments, isDatabaseHandle } from '../../support/values/comparable.js';
 import { fingerprintOf } from '../../support/values/fingerprint.js';
 import { isOpaque, UnreadableIdentity } from '../../support/values/readable.js';
@@ -38,8 +39,8 @@ function contentOf({ fingerprint }: IdempotentSettings, call: Call): unknown {
   if (fingerprint === false) return undefined;
   if (fingerprint) {
     const content = fingerprint.apply(target, args as []);
-    if (!isObject(content) || typeof content.then !== 'function') return content;
-    throw new ResilienceConfigError(call.label, '`fingerprint` must answer synchronously.');
+    refusePromise(content, call.label, 'fingerprint');
+    return content;
   }
   if (route) return [route.target, route.payload()];
   if (!args.some(isUpload)) return comparableArguments(args);

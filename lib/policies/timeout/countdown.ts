@@ -5,6 +5,7 @@ import {
   createHooks,
   type Fork,
   type PolicyEvent,
+  proceed,
   TIMED_OUT,
   withoutStack,
 } from '../../contract/index.js';
@@ -57,22 +58,33 @@ function expire(countdown: Countdown): void {
   fork.cancel(cancellation);
 }
 
+const lateHooks = createHooks<{ fork: Fork; timer: NodeJS.Timeout }>({
+  onEnd(_call, { fork, timer }) {
+    if (fork.isBusy) return;
+    clearTimeout(timer);
+    fork.end();
+  },
+});
+
+/** The client has gone, but the calls that the method made still have this deadline. */
+function outlastCaller(countdown: Countdown, error: unknown): Promise<unknown> {
+  const { fork, startedAt, timers } = countdown;
+  const timer = backgroundTimer(startedAt + timers.durationMs - fork.now, () => {
+    expire(countdown);
+  });
+  return proceed(fork.admit(lateHooks, { fork, timer }), () => Promise.reject(error));
+}
+
 export const timeoutHooks = createHooks<Countdown>({
   onSuccess(call, { fork, timers, timer, timeout, startedAt }) {
     timers.stop(timer);
     fork.end();
     timeout.learn(startedAt, call.now, false);
   },
-  onFailure(call, countdown) {
+  onFailure(call, countdown, error) {
     const { fork, timers, timer, timeout, startedAt } = countdown;
     timers.stop(timer);
-    // The client has gone, but the calls that the method made still have this deadline.
-    if (call.cancellation?.shallow && fork.isBusy) {
-      backgroundTimer(startedAt + timers.durationMs - call.now, () => {
-        expire(countdown);
-      });
-      return undefined;
-    }
+    if (call.cancellation?.shallow && fork.isBusy) return outlastCaller(countdown, error);
     fork.end();
     if (!countdown.expired) return undefined;
     timeout.learn(startedAt, call.now, true);

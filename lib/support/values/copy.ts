@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import { causeChain } from '../../classify/cause-chain.js';
 import { marks } from '../../classify/errors.js';
-import { guarded, isObject } from '../../util/objects.js';
+import { guarded, isObject, isPlainObject } from '../../util/objects.js';
 import { isDatabaseHandle } from './comparable.js';
 import { hasHiddenFields } from './hidden-state.js';
 
@@ -13,6 +13,7 @@ export interface Copy {
 
 const OBJECT_BYTES = 48;
 const FIELD_BYTES = 16;
+const MAX_CONSTANT_DEPTH = 2;
 
 /** A stream, a file, a fetch response or an Observable, which no copy could stand for. */
 function isLive(value: Record<PropertyKey, unknown>): boolean {
@@ -30,6 +31,31 @@ function isLive(value: Record<PropertyKey, unknown>): boolean {
 /** A connection, a schema or a finished request that an entity or a response points to. */
 function isEquipment(value: Record<PropertyKey, unknown>): boolean {
   return typeof value.emit === 'function' || isDatabaseHandle(value);
+}
+
+/** A constant, such as a member of an enum, which nobody can change and callers may compare by identity. */
+function isConstant(value: unknown, depth = 0): boolean {
+  if (!isObject(value)) return true;
+  const isData =
+    Object.prototype.toString.call(value) === '[object Object]' || Array.isArray(value);
+  return (
+    isData &&
+    depth < MAX_CONSTANT_DEPTH &&
+    Object.isFrozen(value) &&
+    !hasHiddenFields(value) &&
+    Object.values(value).every((field) => isConstant(field, depth + 1))
+  );
+}
+
+/** A field such as `add = (item) => this.items.push(item)` would still change the original. */
+function hasBoundMethod(value: object): boolean {
+  return (
+    !isPlainObject(value) &&
+    !Array.isArray(value) &&
+    Object.values(value).some(
+      (field) => typeof field === 'function' && /^[^{]*=>.*\bthis\b/s.test(String(field)),
+    )
+  );
 }
 
 /** A whole copy of what has no fields to follow. */
@@ -60,8 +86,8 @@ function emptyLike(value: object): object {
 }
 
 /**
- * A deep copy with the same classes, which shares only functions and connections with the original. Throws, with
- * the reason, if it would not be whole or would take more than `maxBytes`.
+ * A deep copy with the same classes, which shares only functions, constants and connections with the
+ * original. Throws, with the reason, if it would not be whole or would take more than `maxBytes`.
  */
 export function copyOf(root: unknown, maxBytes = Infinity, sharesLive = false): Copy {
   const copies = new Map<object, unknown>();
@@ -74,15 +100,19 @@ export function copyOf(root: unknown, maxBytes = Infinity, sharesLive = false): 
     if (leaf) return leaf.copy;
     const isShared = isEquipment(value);
     if (isShared && value !== root && !isLive(value)) return value;
-    if (isShared || isLive(value) || hasHiddenFields(value)) {
+    if (isShared || isLive(value) || hasHiddenFields(value) || hasBoundMethod(value)) {
+      // got keeps a response's parsed body on its stream.
+      if (sharesLive && Object.hasOwn(value, 'body'))
+        return Object.create(value, { body: { value: copy(value.body) } });
       if (sharesLive) return value;
       throw new Error(
         `it holds a ${String(guarded(() => value.constructor.name))} that cannot be copied`,
       );
     }
-    const copy = emptyLike(value);
-    unfilled.push([value, copy]);
-    return copy;
+    const empty = emptyLike(value);
+    // A constant is walked too, so that its size counts.
+    unfilled.push([value, empty]);
+    return isConstant(value) ? value : empty;
   };
   const copy = (value: unknown): unknown => {
     bytes += FIELD_BYTES + (typeof value === 'string' ? 2 * value.length : 0);

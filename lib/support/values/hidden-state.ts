@@ -1,5 +1,8 @@
 import { isPlainObject } from '../../util/objects.js';
 
+/** `#fields` as written, as compilers lower them, and state that is kept in a `WeakMap`. */
+const HIDES_STATE = /\bthis\.#|class_?private_?field|__private(Get|Add)|\.get\(this\)/i;
+
 const hiding = new WeakMap<object, boolean>();
 
 export function isNative(type: object): boolean {
@@ -22,7 +25,7 @@ function hasHiddenState(type: object): boolean {
   for (let at = type; 'prototype' in at; at = Object.getPrototypeOf(at) as object) {
     if (isNative(at))
       return !/Error$|^(Array|Date|Map|Set|Object)$/.test(Reflect.get(at, 'name') as string);
-    if (/\bthis\.#|_?classPrivateField/.test(Function.prototype.toString.call(at))) return true;
+    if (HIDES_STATE.test(Function.prototype.toString.call(at))) return true;
   }
   return false;
 }

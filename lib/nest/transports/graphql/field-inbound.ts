@@ -20,6 +20,9 @@ interface FieldInfo {
   readonly fieldName: string;
   readonly parentType: { readonly name: string };
   readonly path: Path;
+  readonly fieldNodes: unknown;
+  readonly fragments: unknown;
+  readonly variableValues: unknown;
 }
 
 /** A request, or what stands for one on a WebSocket. */
@@ -90,12 +93,13 @@ export class FieldInbound implements Inbound {
     return this.http === request;
   }
 
-  /** A parent without an id is known only by its content. */
-  get anonymousParent(): unknown {
-    const [source] = this.args;
-    return this.info.path.prev && !(isObject(source) && source.id !== undefined)
-      ? source
-      : undefined;
+  get parent(): unknown {
+    return this.info.path.prev && this.args[0];
+  }
+
+  get selection(): unknown {
+    const { fieldNodes, fragments, variableValues } = this.info;
+    return [fieldNodes, fragments, variableValues];
   }
 
   header(name: string): string | undefined {
