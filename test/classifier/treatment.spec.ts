@@ -1,4 +1,4 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable, NotFoundException } from '@nestjs/common';
 import {
   BulkheadFullError,
@@ -33,6 +33,8 @@ async function treatment(thrown: unknown, options?: ResilienceModuleOptions) {
     }
   }
   const { service, resilience } = await bootService(Subject, options);
+  // On real time, a busy machine's stall would rightly keep a timeout from being counted.
+  jest.useFakeTimers();
   const outcome = await service.retried().catch((error) => (error === thrown ? 'thrown' : 'other'));
 
   const breaker = resilience.circuitBreaker('b');
