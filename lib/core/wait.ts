@@ -9,29 +9,51 @@ export function reasonOf({ reason, reasonFor }: Cancellation, call: Call): unkno
 /** Waits in a scope of its own, whose cancellation ends the wait. */
 export function waitIn<T>(scope: Scope, call: Call, start: WaitStart<T>): Promise<T> {
   return new Promise<T>((resolve, reject) => {
-    const wait: { isOver?: true; cleanup?: () => void } = {};
-    const settler =
-      <V>(settle: (value: V) => void) =>
-      (value: V): void => {
-        if (wait.isOver) return;
-        wait.isOver = true;
-        scope.end();
-        wait.cleanup?.();
-        call.tick();
-        settle(value);
-      };
-    const fail = settler(reject);
-    scope.watcher = {
-      onCancel: (cancellation) => {
-        fail(reasonOf(cancellation, call));
-      },
-    };
-    try {
-      call.throwIfCancelled();
-      wait.cleanup = start(settler(resolve), fail);
-      if (wait.isOver) wait.cleanup?.();
-    } catch (error) {
-      fail(error);
-    }
+    new Wait(scope, call, resolve, reject).begin(start);
   });
+}
+
+// A class, since closures would cost every queued call several hundred bytes more.
+class Wait<T> {
+  private cleanup: (() => void) | undefined;
+  private isOver = false;
+
+  constructor(
+    private readonly scope: Scope,
+    private readonly call: Call,
+    private readonly resolve: (value: T) => void,
+    private readonly reject: (error: unknown) => void,
+  ) {}
+
+  begin(start: WaitStart<T>): void {
+    this.scope.watcher = this;
+    try {
+      this.call.throwIfCancelled();
+      this.cleanup = start(this.succeed.bind(this), this.fail.bind(this));
+      if (this.isOver) this.cleanup?.();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  onCancel(cancellation: Cancellation): void {
+    this.fail(reasonOf(cancellation, this.call));
+  }
+
+  private succeed(value: T): void {
+    if (this.finish()) this.resolve(value);
+  }
+
+  private fail(error: unknown): void {
+    if (this.finish()) this.reject(error);
+  }
+
+  private finish(): boolean {
+    if (this.isOver) return false;
+    this.isOver = true;
+    this.scope.end();
+    this.cleanup?.();
+    this.call.tick();
+    return true;
+  }
 }
