@@ -12,6 +12,7 @@ export type {
   BulkheadSnapshot,
   CircuitBreakerSnapshot,
   CoalescerSnapshot,
+  IdempotencySnapshot,
   MethodSnapshot,
   RateLimitSnapshot,
   ResilienceSnapshot,
@@ -38,6 +39,7 @@ export {
 
 export { policyDecorator } from './nest/decorators/apply-policy.js';
 
+export { afterCommit } from './context/after-commit.js';
 export { classify } from './classify/classify.js';
 export type { CancelOnOptions } from './context/client.js';
 export { compose, type Executor } from './pipeline/compose.js';
@@ -94,7 +96,14 @@ export type {
   ClaimResult,
   IdempotencyClaim,
   IdempotencyStore,
+  StoredKey,
 } from './policies/idempotency/idempotency-store.js';
+export type {
+  IdempotencyHandle,
+  KeyAddress,
+  KeyStatus,
+} from './policies/idempotency/support/key-admin.js';
+export type { Erased, Subject } from './contract/definition.js';
 export { IdempotencyError } from './policies/idempotency/idempotency.error.js';
 export type { IdempotentOptions } from './policies/idempotency/idempotency.options.js';
 export { MemoryIdempotencyStore } from './policies/idempotency/memory-idempotency.store.js';

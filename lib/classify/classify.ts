@@ -11,6 +11,7 @@ export type ErrorClass = abstract new (...args: never[]) => unknown;
 type Shape = Record<PropertyKey, unknown>;
 
 const BUG_NAMES: unknown[] = ['TypeError', 'RangeError', 'ReferenceError'];
+const CONFLICT_CODES: unknown[] = ['40001', '40P01', '25P02', 'ER_LOCK_DEADLOCK', 'P2034'];
 const ABORT_CODES: unknown[] = ['ERR_CANCELED', 'ABORT_ERR', 'UND_ERR_ABORTED'];
 
 function isDeclaredPermanent(error: Shape, permanentErrors: readonly ErrorClass[]): boolean {
@@ -89,6 +90,17 @@ export function isUncertain(error: unknown, permanentErrors: readonly ErrorClass
       return false;
   }
   return !hasEvidence;
+}
+
+/** Whether a database has given up the whole transaction, as for a deadlock. */
+export function isTransactionConflict(error: unknown): boolean {
+  return causeChain(error).some((link) =>
+    guarded(
+      () =>
+        [link.code, link.originalCode].some((code) => CONFLICT_CODES.includes(code)) ||
+        (Array.isArray(link.errorLabels) && link.errorLabels.includes('TransientTransactionError')),
+    ),
+  );
 }
 
 /** Whether some client gave up waiting, by its own clock. */

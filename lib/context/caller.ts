@@ -1,3 +1,4 @@
+import { type CallNode, nodeOf } from '../core/call.js';
 import type { Call } from '../core/contract.js';
 import { isObject } from '../util/objects.js';
 import { invocationOf } from './context-scope.js';
@@ -35,6 +36,15 @@ export function providerOf(call: Call): ProviderInfo | undefined {
   return isObject(target) ? site.services.providerOf?.(target) : undefined;
 }
 
+/** For this attempt and each that encloses it, the call that it is an attempt of. */
+export function attemptsAround(call: Call): Map<object, Call> {
+  const attempts = new Map<object, Call>();
+  for (let at: CallNode | undefined = nodeOf(call); at; at = at.enclosing) {
+    attempts.set(at.invocation, at);
+  }
+  return attempts;
+}
+
 /** A call whose effects are watched, and that may be run again later, in any process. */
 export interface WatchedCall {
   /** Whether anything below it may have had an effect unseen. */
@@ -43,6 +53,8 @@ export interface WatchedCall {
   readonly wasRefusedKey: boolean;
   /** Makes `currentCall().recovered` true. */
   markRecovered(): void;
+  /** Its own downstream key for a step. */
+  keyFor(step: string): string;
 }
 
 /** With an `id`, the call's downstream keys are derived from that. */
@@ -66,5 +78,6 @@ export function watchEffects(
       return operation.keys?.wasRefused === true;
     },
     markRecovered: () => (operation.recovered = true),
+    keyFor: (step) => operation.keyFor(step),
   };
 }

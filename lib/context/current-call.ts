@@ -1,5 +1,7 @@
+import { ResilienceConfigError } from '../classify/errors.js';
 import { remainingMs } from '../core/call.js';
 import { now } from '../core/clock.js';
+import type { Call } from '../core/contract.js';
 import { activeScope, enclosingScope, Scope, scopes } from '../core/scope.js';
 import { guarded } from '../util/objects.js';
 import { type AnyScope, invocationIn, invocationOf, markerScope } from './context-scope.js';
@@ -7,8 +9,9 @@ import { waitingFor } from './degradations.js';
 import type { Inbound } from './inbound.js';
 import type { MethodInvocation } from './method-invocation.js';
 import { attemptAround, Operation } from './operation.js';
-import { DEGRADED } from './shared-keys.js';
+import { DEGRADED, STEPS } from './shared-keys.js';
 import { applicationIn, type Tenant, tenantIn, tenantSourceIn, tenantText } from './tenant.js';
+import { outsideTransactions } from './transaction.js';
 
 export interface CurrentCall {
   /** Aborts when this attempt times out or is cancelled, and never on success. */
@@ -23,18 +26,24 @@ export interface CurrentCall {
   readonly tenant: string | undefined;
   /** A key to pass downstream: the same in every attempt and rerun, and different for each step. */
   readonly idempotencyKey: (step: string) => string;
+  /**
+   * Under `@Idempotent`, runs `fn` with its downstream key and records the result. A retry, a rerun
+   * or a repeat after a failure gets that result, and does not run `fn` again.
+   */
+  readonly step: <T>(name: string, fn: (idempotencyKey: string) => T) => Promise<Awaited<T>>;
 }
 
 class CallView implements CurrentCall {
   readonly attempt: number;
   private readonly scope: Scope | undefined;
+  private readonly call: Call | undefined;
   private readonly invocation: MethodInvocation | undefined;
   private operation: Operation | undefined;
   private inertScope: Scope | undefined;
 
   constructor(private readonly context: Scope | undefined) {
     const scope = enclosingScope(context);
-    const call = scope?.call;
+    const call = (this.call = scope?.call);
     this.scope = call && scope;
     this.invocation = invocationIn(scope);
     this.attempt = call?.attempt ?? 1;
@@ -78,6 +87,19 @@ class CallView implements CurrentCall {
       : new Operation(now()));
     return (step) => operation.keyFor(step);
   }
+
+  get step(): CurrentCall['step'] {
+    return async <T>(name: string, fn: (key: string) => T): Promise<Awaited<T>> => {
+      // A view may be passed to a nested method, whose retries then count.
+      const call = enclosingScope(scopes.getStore())?.call ?? this.call;
+      const steps = this.call?.get(STEPS);
+      if (call && steps) return (await steps.run(name, fn, call)) as Awaited<T>;
+      throw new ResilienceConfigError(
+        `step(${JSON.stringify(name)})`,
+        'no @Idempotent method is running here, so there is no key to record it under.',
+      );
+    };
+  }
 }
 
 /** The decorated call that this code runs below. Elsewhere its values are inert. */
@@ -98,9 +120,13 @@ export function detachedScope(): Scope {
   return markerScope(undefined, tenantSource ?? (inbound && { inbound }));
 }
 
-/** Runs `fn` outside the current call, free of its deadline, cancellation, slots and keys. */
+export function runDetached<T>(root: Scope, fn: () => T): T {
+  return outsideTransactions(() => scopes.run(root, fn));
+}
+
+/** Runs `fn` outside the current call, free of its deadline, cancellation, slots, keys and transaction. */
 export function detach<T>(fn: () => T): T {
-  return scopes.run(detachedScope(), fn);
+  return runDetached(detachedScope(), fn);
 }
 
 /** Runs `fn` for a tenant, or for none: for work that no request started, such as a cron job. */

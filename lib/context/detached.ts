@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { isObservable, Observable } from 'rxjs';
 import { type Scope, scopes } from '../core/scope.js';
 import { ContextScope } from './context-scope.js';
-import { detachedScope } from './current-call.js';
+import { detachedScope, runDetached } from './current-call.js';
 
 /** A root that passes only the tenant down, and only the labels of fallbacks up. */
 function reportingScope(): Scope {
@@ -14,7 +14,7 @@ function reportingScope(): Scope {
 
 /** As `detach`, for a method whose caller may use its result and must know if that is degraded. */
 export function callDetached(method: () => unknown): unknown {
-  const result = scopes.run(reportingScope(), method);
+  const result = runDetached(reportingScope(), method);
   // A Subject does no work when it is subscribed to, and its caller may need more of it.
   return isObservable(result) && !('next' in result) ? subscribedDetached(result) : result;
 }
@@ -27,6 +27,6 @@ function subscribedDetached(source: Observable<unknown>): Observable<unknown> {
       error: AsyncResource.bind(subscriber.error.bind(subscriber)),
       complete: AsyncResource.bind(subscriber.complete.bind(subscriber)),
     };
-    return scopes.run(reportingScope(), () => source.subscribe(observer));
+    return runDetached(reportingScope(), () => source.subscribe(observer));
   });
 }

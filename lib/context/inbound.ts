@@ -37,6 +37,8 @@ export interface ResponseWriter {
   readonly begun: boolean;
   /** Whether a stream is about to write to it. */
   readonly isPiped: boolean;
+  /** The status and the headers that describe the content, as writes that were dropped gave them. */
+  readonly dropped: Partial<ResponseHead>;
   /** Drops what is written after its end, and what an attempt of `handler` writes once it is cut. */
   dropLateWrites(handler?: Call): void;
   /** The function that it returns takes back the status, and what was said of a body, since now. */

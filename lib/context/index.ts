@@ -12,3 +12,4 @@ export type {
 } from './inbound.js';
 export type { ProviderInfo } from './services.js';
 export * from './shared-keys.js';
+export { openTransaction, Transaction, transactionContext } from './transaction.js';

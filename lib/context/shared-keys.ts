@@ -17,6 +17,11 @@ export interface Circuit {
   reject(call: Call): Promise<never>;
 }
 
+export interface StepRunner {
+  /** `call` is the attempt, of that call or of one below it, that takes the step. */
+  run(name: string, fn: (key: string) => unknown, call: Call): Promise<unknown>;
+}
+
 type Predicate = (error: unknown) => boolean;
 
 /** A long call may see many inner retries give up; only the latest can still be on their way out. */
@@ -32,8 +37,8 @@ function outcome<T>(name: string, rules: Outcome<T> = {}): Outcome<T> {
 
 /** Which calls are shed first. Absent means `normal`. */
 export const PRIORITY = key<PriorityLevel>('priority', true);
-/** The call runs in a transaction, so others must not share its work. */
-export const IN_TRANSACTION = key<true>('in-transaction', true);
+/** Records the steps of the nearest `@Idempotent` call. */
+export const STEPS = key<StepRunner>('steps', true);
 /** Is told that a call waits for something which other calls hold under this key, such as a slot. */
 export const ON_BLOCKED = key<(held: Key<unknown>) => void>('on-blocked', true);
 /** Vetoes another attempt after an error. */

@@ -63,7 +63,7 @@ export interface Inspection<T> {
   /** The fields that the health check shows. Of partitions, it only counts those in `trouble`. */
   readonly health: readonly string[];
   readonly trouble?: { readonly name: string; status(state: T): 'degraded' | 'down' | undefined };
-  /** Its row on the dashboard. `load` runs from 0 to 1, and the most loaded partitions are shown. */
+  /** Its row on the dashboard, if it has a `text`. `load` runs from 0 to 1, and the most loaded partitions are shown. */
   summarise?(state: T): { readonly text: string; readonly load: number };
 }
 
@@ -74,6 +74,23 @@ export interface Caption {
   readonly value?: string;
   /** The option for the longest wait, which a total timeout must leave room for. */
   readonly wait?: { readonly what: string; readonly option: string };
+}
+
+/** The user whose data is to be erased. */
+export interface Subject {
+  /** As the `scope` function gives it, with a number as text. */
+  readonly scope: unknown;
+  readonly tenant: string | undefined;
+}
+
+/** What `erase` has done. */
+export interface Erased {
+  /** Idempotency records that were replaced by a marker. */
+  readonly records: number;
+  /** Stale results that this instance has dropped. */
+  readonly staleCopies: number;
+  /** Keys that were in use, and so were left. Erase again when they have ended. */
+  readonly running: number;
 }
 
 /** All that the library needs to know of one kind of policy. */
@@ -116,6 +133,11 @@ export interface PolicyDefinition<
   };
   /** Gives nothing if these settings call for no link. It runs again when they change. */
   create(settings: Settings, context: BuildContext<StatesOf<Settings, T>>): Link | undefined;
+  /** Removes what it keeps of one user. `shared` is the value that `share` has made, if any. */
+  erase?(
+    subject: Subject,
+    context: { readonly moduleOptions: Options; readonly shared: unknown },
+  ): Partial<Erased> | Promise<Partial<Erased>>;
   /** The log line for each type of event that has one. Default: none. */
   readonly events?: { readonly [E in Event as E['type']]?: EventLine<E> };
   /** Default: its state is not shown. */

@@ -103,7 +103,8 @@ export function overview(recorder: Recorder, actions: boolean, filter: string): 
         kind: kindOf(definition),
         label: definition.caption?.label ?? definition.decorator,
       })),
-    );
+    )
+    .filter(({ partitioned, states }) => partitioned || states[0]?.text);
 
   const dependencies = groupByDependency(recorder).map(([name, pipelines]): DependencyView => {
     const usedAs = (kind: string): ((policy: { name: string }) => boolean) => {

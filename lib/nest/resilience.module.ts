@@ -98,6 +98,11 @@ export class ResilienceModule extends ConfigurableModuleClass {
     await this.application.boot(this.runtime);
   }
 
+  /** @internal */
+  onApplicationBootstrap(): Promise<void> {
+    return this.application.bootstrap(this.runtime);
+  }
+
   /** @internal A global module's turn comes last. */
   beforeApplicationShutdown(): void {
     this.shutdown.beforeServerCloses();

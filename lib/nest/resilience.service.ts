@@ -1,6 +1,9 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { ResilienceConfigError } from '../classify/errors.js';
+import { currentCall } from '../context/current-call.js';
+import { type Tenant, tenantText } from '../context/tenant.js';
+import type { Erased } from '../contract/definition.js';
 import { execute, type Executor } from '../pipeline/compose.js';
 import type { ResilienceEvent } from '../pipeline/definitions.js';
 import type { Runtime } from '../pipeline/runtime.js';
@@ -9,7 +12,10 @@ import type { Preset } from '../pipeline/stages.js';
 import { bulkhead } from '../policies/bulkhead/definition.js';
 import type { CircuitState } from '../policies/circuit-breaker/breaker.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import { idempotent } from '../policies/idempotency/definition.js';
+import type { IdempotencyHandle } from '../policies/idempotency/support/key-admin.js';
 import type { Identity } from '../support/partitions.js';
+import { isObject } from '../util/objects.js';
 import { guardedEvents } from './application/guarded-events.js';
 import { RUNTIME } from './application/tokens.js';
 
@@ -106,6 +112,38 @@ export class ResilienceService {
         return (bulkheads().peek(partition) ?? bulkheads().create(String(partition))).limit;
       },
     };
+  }
+
+  /** For support: the keys of the `@Idempotent` with this `name`, or of `Class.method`. */
+  idempotency(name: string): IdempotencyHandle {
+    const namespaces = lookup(
+      '@Idempotent',
+      () => this.runtime.states.of(idempotent),
+      name,
+      undefined,
+    );
+    return namespaces().single?.admin as IdempotencyHandle;
+  }
+
+  /**
+   * Removes one user's idempotency records from the store, and their stale results from this
+   * instance. A duplicate still does not run. `tenant` defaults to that of the code that asks.
+   */
+  async erase(user: { scope: Tenant | object; tenant?: Tenant | null }): Promise<Erased> {
+    const { scope: given, tenant: named = currentCall().tenant } = Object(user) as Partial<
+      typeof user
+    >;
+    const scope = isObject(given) ? given : tenantText(given, 'erase({ scope })');
+    if (scope === undefined) {
+      throw new ResilienceConfigError('erase()', 'it takes { scope }, such as the id of a user.');
+    }
+    if (named === undefined && this.runtime.services.tenant) {
+      throw new ResilienceConfigError(
+        'erase()',
+        'users are kept apart by tenant. Give `tenant`, or null for none.',
+      );
+    }
+    return this.runtime.erase({ scope, tenant: tenantText(named, 'erase({ tenant })') });
   }
 
   snapshot(): ResilienceSnapshot {

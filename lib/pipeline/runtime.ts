@@ -1,9 +1,15 @@
 import { ResilienceConfigError } from '../classify/errors.js';
 import type { ApplicationServices } from '../context/services.js';
-import type { Inspection, Options, PolicyDefinition } from '../contract/definition.js';
+import type {
+  Erased,
+  Inspection,
+  Options,
+  PolicyDefinition,
+  Subject,
+} from '../contract/definition.js';
 import type { Policy } from '../core/contract.js';
 import { merge } from '../support/merge.js';
-import { withDefinitions } from './definitions.js';
+import { kindOf, withDefinitions } from './definitions.js';
 import type { Configuration } from './module-options.js';
 import { type Builder, Pipeline } from './pipeline.js';
 import { resolveStages } from './resolve-stages.js';
@@ -86,6 +92,20 @@ export class Runtime implements Builder {
     this.states.keepOnly([]);
     for (const pipeline of this.pipelines) pipeline.reset();
     this.build(this.pipelines, { ...this.configuration, presets: this.initialPresets });
+  }
+
+  async erase(subject: Subject): Promise<Erased> {
+    const total = { records: 0, staleCopies: 0, running: 0 };
+    for (const definition of this.configuration.definitions) {
+      const shared = this.shared.get(kindOf(definition));
+      const erased = await definition.erase?.(subject, {
+        moduleOptions: this.moduleOptions,
+        shared,
+      });
+      for (const count of ['records', 'staleCopies', 'running'] as const)
+        total[count] += erased?.[count] ?? 0;
+    }
+    return total;
   }
 
   close(): void {

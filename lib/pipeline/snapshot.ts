@@ -47,10 +47,16 @@ export interface CoalescerSnapshot extends Named {
   readonly waiting: number;
 }
 
+export interface IdempotencySnapshot extends Named {
+  /** The keys that this instance has left or found with an unknown outcome, up to 1,000. */
+  readonly unknown: number;
+}
+
 /** Plain data. A partitioned policy has one entry for each partition that it holds. */
 export interface ResilienceSnapshot {
   readonly methods: readonly MethodSnapshot[];
   readonly coalescers: readonly CoalescerSnapshot[];
+  readonly idempotency: readonly IdempotencySnapshot[];
   readonly circuitBreakers: readonly CircuitBreakerSnapshot[];
   readonly rateLimits: readonly RateLimitSnapshot[];
   readonly bulkheads: readonly BulkheadSnapshot[];

@@ -1,36 +1,45 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import { ResilienceConfigError } from '../classify/errors.js';
-import { processWide } from '../util/process-wide.js';
+import { Transaction, type TransactionAccess, transactionContext } from '../context/transaction.js';
 import type { PostgresClient } from './postgres-client.js';
+import type { OrmHooks } from './postgres-idempotency.options.js';
+import type { Session } from './session.js';
 
-const current = processWide('transaction', () => new AsyncLocalStorage<{ open?: object }>());
+/** The transaction or savepoint of one attempt of a transactional method. */
+export class AttemptTransaction extends Transaction {
+  constructor(
+    /** Stands for the store that has opened it. */
+    readonly store: object,
+    readonly session: Session,
+    override readonly access: TransactionAccess & OrmHooks & { readonly handle: object },
+    parent?: Transaction,
+  ) {
+    super(access, parent);
+  }
+}
+
+/** The nearest one, even if it has ended. The other copy of this package has another class for it. */
+export function nearestAttempt(): AttemptTransaction | undefined {
+  let found = transactionContext();
+  while (found && !('session' in found)) found = found.outer;
+  return found as AttemptTransaction | undefined;
+}
 
 /**
  * The open transaction of the nearest `@Idempotent({ transactional: true })` method: a pg client,
- * or what the store's `transaction` option passed to `run`. Elsewhere it throws.
+ * or the object that the store's adapter gives. Elsewhere it throws.
  */
 // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- names an ORM's type
-export function currentTransaction<Transaction = PostgresClient>(): Transaction {
-  const holder = current.getStore();
-  if (holder?.open) return holder.open as Transaction;
+export function currentTransaction<Handle = PostgresClient>(): Handle {
+  const found = nearestAttempt();
+  // What the method left running must not reach a connection that now serves another call.
+  if (found?.isOpen && found.root.isOpen) {
+    found.touch();
+    return found.access.handle as Handle;
+  }
   throw new ResilienceConfigError(
     'currentTransaction()',
-    holder
+    found
       ? 'the transaction has ended. Await this work before the method returns.'
       : 'no transaction is open. Call it below a method with @Idempotent({ transactional: true }).',
   );
-}
-
-export function isInTransaction(): boolean {
-  return current.getStore()?.open !== undefined;
-}
-
-export async function withTransaction<T>(open: object, work: () => Promise<T>): Promise<T> {
-  const holder: { open?: object } = { open };
-  try {
-    return await current.run(holder, work);
-  } finally {
-    // What the method left running must not reach a connection that now serves another call.
-    holder.open = undefined;
-  }
 }

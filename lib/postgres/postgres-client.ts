@@ -14,7 +14,7 @@ export interface PostgresClient {
 export interface PooledClient extends PostgresClient {
   release(destroy?: boolean): void;
   on(event: 'error', listener: (error: Error) => void): unknown;
-  off(event: 'error', listener: (error: Error) => void): unknown;
+  listeners(event: 'error'): unknown[];
 }
 
 /** A pg `Pool`. Ending it is up to you. */
@@ -24,4 +24,9 @@ export interface PostgresPool extends PostgresClient {
   readonly options?: { readonly max?: number };
   connect(callback: (error: Error | undefined, client: PooledClient | undefined) => void): void;
   on(event: 'error', listener: (error: Error) => void): unknown;
+  on(event: 'acquire', listener: (client: PooledClient) => void): unknown;
+}
+
+export function sizeOf(pool: PostgresPool): number {
+  return pool.options?.max ?? 10;
 }

@@ -10,17 +10,23 @@ import {
   parsed,
   wholeNumber,
 } from '../support/options.js';
-import type { UserValue } from '../util/objects.js';
+import type { RunSql } from '../support/sql.js';
 
-export type RunSql = (sql: string, values: UserValue[]) => PromiseLike<unknown>;
+/** What an ORM with an async context of its own adds to its transaction. */
+export interface OrmHooks {
+  /** Runs `fn` outside the async context of the transaction. Default: calls it. */
+  readonly leave?: <T>(fn: () => T) => T;
+  /** Opens a savepoint in it. Default: `SAVEPOINT`, on the same object. */
+  readonly savepoint?: OpenTransaction;
+}
 
 /**
  * Opens a transaction and calls `run` in it. It commits if that resolves, and else rolls back.
- * `run` takes what `currentTransaction()` is to give, and a way to run SQL in the transaction,
- * which defaults to that object's `query(sql, values)`.
+ * `run` takes what `currentTransaction()` is to give. If that is not the transaction of an ORM
+ * that has an adapter, and has no `query(sql, values)`, it also takes such a function.
  */
 export type OpenTransaction = (
-  run: (transaction: object, query?: RunSql) => Promise<void>,
+  run: (transaction: object, query?: RunSql, hooks?: OrmHooks) => Promise<void>,
 ) => PromiseLike<unknown>;
 
 export interface PostgresIdempotencyStoreOptions {
@@ -30,8 +36,8 @@ export interface PostgresIdempotencyStoreOptions {
   createTable?: boolean;
   /** How often traffic sets off the deletion of expired rows, or `false`. Default: `'1m'`. */
   sweepInterval?: Duration | false;
-  /** Lets an ORM own the transactions of `transactional` methods. Default: the pool's own. */
-  transaction?: OpenTransaction;
+  /** An adapter, such as `typeOrmTransactions(dataSource)`, that opens transactions. Default: `'pool'`. */
+  transaction?: OpenTransaction | 'pool';
   /** How many transactions are open at once. Default: one fewer than the pool's `max`. */
   maxTransactions?: Numeric;
 }
@@ -53,6 +59,8 @@ export const postgresStoreSchema = options({
     either((input) => input === false, v.literal(false), longDuration),
     '1m',
   ),
-  transaction: v.optional(callback<OpenTransaction>()),
+  transaction: v.optional(
+    either((input) => input === 'pool', v.literal('pool'), callback<OpenTransaction>()),
+  ),
   maxTransactions: v.optional(wholeNumber(1)),
 });

@@ -1,21 +1,31 @@
 import { Logger } from '@nestjs/common';
 import { messageOf, ResilienceConfigError } from '../classify/errors.js';
 import { now } from '../core/clock.js';
-import type {
-  ClaimResult,
-  IdempotencyClaim,
-  IdempotencyStore,
+import {
+  claimed,
+  type ClaimResult,
+  type IdempotencyClaim,
+  type IdempotencyStore,
+  type StoredKey,
 } from '../policies/idempotency/idempotency-store.js';
 import { parse } from '../support/options.js';
-import { isObject } from '../util/objects.js';
+import { ignore, isObject } from '../util/objects.js';
+import { Pins } from './pins.js';
 import type { PostgresPool } from './postgres-client.js';
 import {
   type PostgresIdempotencyStoreOptions,
   postgresStoreSchema,
   tableName,
 } from './postgres-idempotency.options.js';
-import { FORMAT, type Statements, statementsFor, SWEEP_BATCH, tableSql } from './statements.js';
-import { Table } from './table.js';
+import {
+  BATCH,
+  FORMAT,
+  type Statement,
+  type Statements,
+  statementsFor,
+  tableSql,
+} from './statements.js';
+import { type Row, Table } from './table.js';
 import { Transactions } from './transactions.js';
 
 const NAME = 'PostgresIdempotencyStore';
@@ -29,6 +39,7 @@ const watchedPools = new WeakSet<PostgresPool>();
 export class PostgresIdempotencyStore implements IdempotencyStore {
   private readonly sql: Statements;
   private readonly table: Table;
+  private readonly pins: Pins;
   private readonly transactions: Transactions;
   private readonly sweepInterval: number | false;
   private nextSweepAt = 0;
@@ -41,7 +52,8 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
     const settings = parse(postgresStoreSchema, options, NAME);
     this.sql = statementsFor(settings.table);
     this.table = new Table(pool, settings.table, settings.createTable);
-    this.transactions = new Transactions(pool, this.table, this.sql, settings);
+    this.pins = new Pins(this.table, this.sql);
+    this.transactions = new Transactions(pool, this.table, this.sql, this.pins, settings);
     this.sweepInterval = settings.sweepInterval;
     surviveLostConnections(pool);
   }
@@ -52,37 +64,69 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
   }
 
   async claim(claim: IdempotencyClaim): Promise<ClaimResult> {
-    const { key, owner, fingerprint, leaseMs, ttlMs, takeOver } = claim;
-    const values = [key, owner, fingerprint, leaseMs, leaseMs + ttlMs];
+    const { key, owner, fingerprint, leaseMs, ttlMs, takeOver, label = '', timeoutMs } = claim;
+    const values = [key, owner, fingerprint, leaseMs, leaseMs + ttlMs, label];
     for (let round = 0; round < MAX_ROUNDS; round++) {
-      let [row] = (await this.table.run(this.sql.claim, values)).rows;
+      let [row] = (await this.table.run(this.sql.claim, values, timeoutMs)).rows;
       if (row?.state === 'free' || (row?.state === 'unknown' && takeOver)) {
-        [row] = (await this.table.run(this.sql.take, [...values, takeOver])).rows;
+        [row] = (await this.table.run(this.sql.take, [...values, takeOver], timeoutMs)).rows;
       }
       if (!row) continue;
       this.sweepIfDue();
-      return resultOf(row.state, row.record);
+      return resultOf(row);
     }
     return { state: 'running' };
   }
 
-  async renew({ key, owner, leaseMs, ttlMs }: IdempotencyClaim): Promise<boolean> {
-    const { rowCount } = await this.table.run(this.sql.renew, [
-      key,
-      owner,
-      leaseMs,
-      leaseMs + ttlMs,
-    ]);
-    return rowCount === 1;
+  async renew(claim: IdempotencyClaim): Promise<boolean> {
+    const { leaseMs, ttlMs } = claim;
+    return this.pins.has(claim) || this.write(this.sql.renew, claim, [leaseMs, leaseMs + ttlMs]);
   }
 
-  async complete({ key, owner, ttlMs }: IdempotencyClaim, record: string): Promise<boolean> {
-    const { rowCount } = await this.table.run(this.sql.complete, [key, owner, record, ttlMs]);
-    return rowCount === 1;
+  complete(claim: IdempotencyClaim, record: string): Promise<boolean> {
+    return this.write(this.sql.complete, claim, [record, claim.ttlMs, claim.label ?? '']);
   }
 
-  async release({ key, owner, ttlMs }: IdempotencyClaim): Promise<void> {
-    await this.table.run(this.sql.release, [key, owner, ttlMs]);
+  async release(claim: IdempotencyClaim): Promise<void> {
+    await this.pins.unpinned(claim);
+    await this.table.run(this.sql.release, [claim.key, claim.owner, claim.ttlMs]);
+  }
+
+  async checkpoint(claim: IdempotencyClaim, steps: readonly string[]): Promise<boolean> {
+    const text = `\n${steps.join('\n')}`;
+    return this.pins.defer(claim, text) || this.write(this.sql.checkpoint, claim, [text]);
+  }
+
+  async inspect(key: string): Promise<StoredKey | undefined> {
+    const [row] = (await this.table.run(this.sql.inspect, [key])).rows;
+    if (!row) return undefined;
+    if (row.state === 'foreign') throw foreignRow();
+    const [owner = '', label = '', ...steps] = String(row.owner).split('\n');
+    const state = row.state as StoredKey['state'];
+    const record = row.record ?? undefined;
+    return { state, owner, label, steps, record, expiresInMs: Number(row.lifetime) };
+  }
+
+  /** It reads the whole table, so that no call has an index to keep. */
+  async *find(tag: string, state?: 'unknown'): AsyncIterable<string> {
+    for (let after: string | undefined = ''; after !== undefined;) {
+      const { rows } = await this.table.run(this.sql.find, [after, tag, state !== undefined]);
+      const keys: string[] = rows.map(({ key }) => String(key));
+      yield* keys;
+      after = keys[BATCH - 1];
+    }
+  }
+
+  async overrule(claim: IdempotencyClaim, seenOwner: string, record?: string): Promise<boolean> {
+    const { key, ttlMs, label = '' } = claim;
+    if (record !== undefined) {
+      return this.write(this.sql.overrule, claim, [seenOwner, record, ttlMs, label]);
+    }
+    return (await this.table.run(this.sql.discard, [key, ttlMs, seenOwner])).rowCount === 1;
+  }
+
+  verify(application: { readonly hasTransactionHost: boolean }): Promise<void> {
+    return this.transactions.verify(application.hasTransactionHost);
   }
 
   transact(claim: IdempotencyClaim, work: () => Promise<string>): Promise<boolean> {
@@ -96,8 +140,18 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
     do {
       deleted = (await this.table.run(this.sql.sweep, [])).rowCount ?? 0;
       total += deleted;
-    } while (deleted === SWEEP_BATCH);
+    } while (deleted === BATCH);
     return total;
+  }
+
+  /** Whether the statement found the claim. */
+  private async write(
+    statement: Statement,
+    claim: IdempotencyClaim,
+    values: unknown[],
+  ): Promise<boolean> {
+    const { key, owner, timeoutMs } = claim;
+    return (await this.table.run(statement, [key, owner, ...values], timeoutMs)).rowCount === 1;
   }
 
   /** No timer, so nothing to close, and no query after the pool has ended. */
@@ -113,13 +167,17 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
   }
 }
 
-function resultOf(state: string | undefined, record: string | null | undefined): ClaimResult {
+function resultOf({ state, record, owner = '' }: Row): ClaimResult {
   if (state === 'done' && typeof record === 'string') return { state, record };
   if (state === 'claimed' || state === 'recovered') {
-    return { state: 'claimed', recovered: state === 'recovered' };
+    return claimed(state === 'recovered', owner.split('\n').slice(2));
   }
   if (state === 'running' || state === 'unknown' || state === 'mismatch') return { state };
-  throw new Error(`The row of this key is not an idempotency record of format ${FORMAT}`);
+  throw foreignRow();
+}
+
+function foreignRow(): Error {
+  return new Error(`The row of this key is not an idempotency record of format ${FORMAT}`);
 }
 
 function assertPool(pool: unknown): void {
@@ -130,11 +188,14 @@ function assertPool(pool: unknown): void {
   );
 }
 
-/** Without a listener, an idle connection that drops ends the process. */
+/** Without a listener, a connection that drops ends the process. Not every ORM listens. */
 function surviveLostConnections(pool: PostgresPool): void {
   if (watchedPools.has(pool)) return;
   watchedPools.add(pool);
   pool.on('error', (error) => {
     logger.warn(`An idle connection was lost: ${messageOf(error)}`);
+  });
+  pool.on('acquire', (client) => {
+    if (!client.listeners('error').includes(ignore)) client.on('error', ignore);
   });
 }

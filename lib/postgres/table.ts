@@ -1,9 +1,23 @@
 import { isObject } from '../util/objects.js';
-import type { PostgresPool } from './postgres-client.js';
-import { type Statement, tableSql } from './statements.js';
+import { ConnectionSlots } from './connection-slots.js';
+import { type PostgresPool, sizeOf } from './postgres-client.js';
+import { quote, type Statement, tableSql } from './statements.js';
 
-export interface Answer {
-  readonly rows: { state?: string; record?: string | null }[];
+export type Row = Partial<Record<'key' | 'state' | 'owner' | 'lifetime', string>> & {
+  record?: string | null;
+};
+
+/** How the pool's own connections see the table, for those of a transaction, which may differ. */
+export interface Location {
+  /** With its schema, and quoted. */
+  readonly table: string;
+  readonly role: string;
+  readonly application: string;
+  readonly database: string;
+}
+
+export interface Answer<T = Row> {
+  readonly rows: T[];
   readonly rowCount: number | null;
 }
 
@@ -15,25 +29,52 @@ const MAX_TRIES = 8;
 /** "ballast" in ASCII. Concurrent CREATE TABLE IF NOT EXISTS fails without a lock. */
 const CREATION_LOCK = 0x62616c6c617374n;
 
-export const sqlStateOf = (error: unknown): unknown => (isObject(error) ? error.code : undefined);
+/** Differs between any two databases, on one server or on two. */
+export const DATABASE = `current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())`;
 
 /** Runs single statements on the store's table, and mends what keeps them from running. */
 export class Table {
   private prepares = true;
+  private readonly slots: ConnectionSlots;
+  private location: Location | undefined;
   private creation: Promise<unknown> | undefined;
 
   constructor(
     private readonly pool: PostgresPool,
     private readonly name: string,
     private readonly mayCreate: boolean,
-  ) {}
+  ) {
+    this.slots = new ConnectionSlots(sizeOf(pool));
+  }
 
-  async run({ name, text }: Statement, values: unknown[]): Promise<Answer> {
+  /** A statement that has found no connection within `timeoutMs` is dropped. */
+  run<T extends object = Row>(
+    statement: Statement,
+    values: unknown[],
+    timeoutMs?: number,
+  ): Promise<Answer<T>> {
+    return this.slots.use(() => this.send<T>(statement, values), undefined, timeoutMs);
+  }
+
+  async locate(): Promise<Location> {
+    const text = `
+      SELECT format('%s.%I', relnamespace::regnamespace, relname) AS table, ${DATABASE} AS database,
+        current_setting('role') AS role, current_setting('application_name') AS application
+      FROM pg_class WHERE oid = $1::regclass`;
+    this.location ??= (await this.run<Location>({ text }, [quote(this.name)])).rows[0];
+    if (!this.location) throw new Error(`The table ${this.name} does not exist`);
+    return this.location;
+  }
+
+  private async send<T extends object>(
+    { name, text }: Statement,
+    values: unknown[],
+  ): Promise<Answer<T>> {
     for (let tries = 1; ; tries++) {
       try {
-        return await this.pool.query(this.prepares ? { name, text, values } : { text, values });
+        return await this.pool.query<T>(this.prepares ? { name, text, values } : { text, values });
       } catch (error) {
-        const state = sqlStateOf(error);
+        const state = isObject(error) ? error.code : undefined;
         if (tries === MAX_TRIES) throw error;
         if (state === UNDEFINED_TABLE) await this.create(error);
         else if (PREPARED_ELSEWHERE.includes(state)) this.prepares = false;

@@ -1,169 +1,179 @@
 import { ResilienceConfigError } from '../classify/errors.js';
 import { currentCall } from '../context/current-call.js';
-import { backgroundTimer } from '../core/clock.js';
+import { openTransaction, type Transaction } from '../context/transaction.js';
 import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
-import { isObject } from '../util/objects.js';
-import { isInTransaction, withTransaction } from './current-transaction.js';
-import { poolTransaction, rolledBackAtCommit } from './pool-transaction.js';
-import type { PostgresPool } from './postgres-client.js';
-import type { OpenTransaction, RunSql } from './postgres-idempotency.options.js';
-import { MARK_TRANSACTION, type Statements } from './statements.js';
-import { sqlStateOf, type Table } from './table.js';
-import { TransactionSlots } from './transaction-slots.js';
+import { firstRow, oneAtATime, queryOf } from '../support/sql.js';
+import { Attempt, type Opened } from './attempt.js';
+import { ConnectionSlots } from './connection-slots.js';
+import type { AttemptTransaction } from './current-transaction.js';
+import type { Pins } from './pins.js';
+import { PoolTransaction, rolledBackAtCommit } from './pool-transaction.js';
+import { type PostgresPool, sizeOf } from './postgres-client.js';
+import type { OpenTransaction } from './postgres-idempotency.options.js';
+import { badOption, IS_INSIDE, Session } from './session.js';
+import type { Statements } from './statements.js';
+import { DATABASE, type Table } from './table.js';
 
-const PG_DEFAULT_POOL_SIZE = 10;
 const MIN_SILENCE_MS = 1000;
-const IN_FAILED_TRANSACTION = '25P02';
 
 interface Settings {
-  readonly transaction?: OpenTransaction;
+  readonly transaction?: OpenTransaction | 'pool';
   readonly maxTransactions?: number;
 }
 
-/** Runs a method and writes its record in one transaction, the pool's own or an ORM's. */
+/** Runs a method and writes its record in one transaction: the pool's own, an ORM's or its caller's. */
 export class Transactions {
-  private readonly slots: TransactionSlots;
+  /** Claims and renewals need a connection too, so transactions must not take them all. */
+  private readonly slots: ConnectionSlots;
+  private readonly adapter: OpenTransaction | undefined;
 
   constructor(
     private readonly pool: PostgresPool,
     private readonly table: Table,
     private readonly sql: Statements,
+    private readonly pins: Pins,
     private readonly settings: Settings,
   ) {
-    const poolSize = pool.options?.max ?? PG_DEFAULT_POOL_SIZE;
-    this.slots = new TransactionSlots(settings.maxTransactions ?? Math.max(1, poolSize - 1));
+    this.slots = new ConnectionSlots(settings.maxTransactions ?? Math.max(1, sizeOf(pool) - 1));
+    this.adapter = settings.transaction === 'pool' ? undefined : settings.transaction;
   }
 
   async run(claim: IdempotencyClaim, work: () => Promise<string>): Promise<boolean> {
-    const { signal } = currentCall();
-    // A nested call that waited for its caller's slot would wait for ever.
-    if (isInTransaction()) return this.transact(claim, work, signal);
-    await this.slots.take(signal);
+    const attempt = new Attempt(this.pins, claim, work, currentCall().signal);
+    const around = openTransaction();
+    const enclosing = this.ownAmong(around);
+    const open = (): Promise<void> =>
+      this.adapter ? this.runInOrm(this.adapter, attempt, around) : this.runInPool(attempt);
     try {
-      return await this.transact(claim, work, signal);
-    } finally {
-      this.slots.give();
-    }
-  }
-
-  private async transact(
-    claim: IdempotencyClaim,
-    work: () => Promise<string>,
-    signal: AbortSignal,
-  ): Promise<boolean> {
-    const { key, owner, ttlMs } = claim;
-    const silenceMs = Math.max(MIN_SILENCE_MS, claim.leaseMs);
-    // Kept here, as an ORM may wrap or swallow what is thrown through it.
-    const outcome: { saved?: string; lost?: boolean; failure?: { error: unknown } } = {};
-
-    const body = async (transaction: object, query: RunSql): Promise<void> => {
-      const stopBeating = heartbeat(query, silenceMs / 3, signal);
-      try {
-        signal.throwIfAborted();
-        const record = await withTransaction(transaction, work).finally(stopBeating);
-        outcome.lost = !(await this.save(query, [key, owner, record, ttlMs]));
-        if (outcome.lost) throw new Error('The claim was lost, so the transaction is rolled back');
-        outcome.saved = record;
-      } catch (error) {
-        stopBeating();
-        outcome.failure = { error };
-        throw error;
+      if (around && enclosing) {
+        const { access, session } = enclosing;
+        await attempt.runBelow(this.adapter ? around : enclosing, { ...access, session });
+      } else {
+        // A call that waited for its caller's slot would wait for ever.
+        await (around ? open() : this.slots.use(open, attempt.signal));
       }
-    };
-
-    try {
-      await this.open(silenceMs, body);
-      if (outcome.saved !== undefined && !this.settings.transaction) return true;
     } catch (error) {
-      outcome.failure ??= { error };
+      attempt.failure ??= { error };
     }
-    const { saved, lost, failure } = outcome;
-    if (lost) return false;
-    if (saved === undefined) throw failure ? failure.error : badOption('must await `run`.');
-
-    // The reply to COMMIT was an error, was lost, or went to an ORM. The table knows.
-    const { rows } = await this.table
-      .run(this.sql.committed, [key, owner, saved])
-      .catch((error: unknown) => {
-        throw failure ? failure.error : error;
-      });
-    if (rows.length > 0) return true;
-    throw failure ? failure.error : rolledBackAtCommit();
+    return this.conclude(attempt);
   }
 
-  private async open(
-    silenceMs: number,
-    body: (transaction: object, query: RunSql) => Promise<void>,
-  ): Promise<void> {
-    // The server frees the locks of an owner that is frozen, or whose machine is gone.
-    const setUp = [
-      `SET LOCAL idle_in_transaction_session_timeout = ${silenceMs}`,
-      MARK_TRANSACTION,
-    ];
-    const { transaction: openInOrm } = this.settings;
-    if (!openInOrm) {
-      await poolTransaction(this.pool, setUp, (client) => body(client, queryOf(client)));
-      return;
+  /** Throws if a method's writes would not be in the transaction of its record. */
+  async verify(hasTransactionHost: boolean): Promise<void> {
+    const isApart = this.adapter ? !(await this.tryOut(this.adapter)) : !this.settings.transaction;
+    if (!hasTransactionHost || !isApart) return;
+    throw new ResilienceConfigError(
+      'PostgresIdempotencyStore',
+      'the application has @nestjs-cls/transactional, whose writes would commit apart from those of ' +
+        'a transactional method, and be repeated by its retries. Pass { transaction: ' +
+        `clsTransactions(txHost) }; or { transaction: 'pool' } if no such method writes through it.`,
+    );
+  }
+
+  /** An adapter may open a new transaction inside ours. The pool knows of no others. */
+  private ownAmong(around: Transaction | undefined): AttemptTransaction | undefined {
+    for (let at = around; at; at = this.adapter ? at.parent : at.outer) {
+      const attempt = at as AttemptTransaction;
+      if (attempt.store === this.pins && at.isOpen) return attempt;
     }
-    await openInOrm(async (transaction, query = queryOf(transaction)) => {
-      for (const statement of setUp) await query(statement, []);
-      await body(transaction, query);
+    return undefined;
+  }
+
+  private async runInPool(attempt: Attempt): Promise<void> {
+    const { claim, signal } = attempt;
+    const location = await this.table.locate();
+    const connection = await PoolTransaction.open(this.pool);
+    const session = new Session(connection.query, location, this.table);
+    const silenceMs = silenceOf(claim);
+    connection.onSnapshot = async (query) => {
+      session.hasOneSnapshot = true;
+      if (attempt.transaction) await this.pins.pin(claim, session, attempt.transaction, query);
+    };
+    await connection.run(session.setUp(silenceMs), () =>
+      attempt.runIn(
+        { handle: connection.handle, session },
+        session.heartbeat(silenceMs / 3, signal, connection.isBusy),
+      ),
+    );
+  }
+
+  private runInOrm(
+    adapter: OpenTransaction,
+    attempt: Attempt,
+    around: Transaction | undefined,
+  ): Promise<void> {
+    return this.open(adapter, async (opened) => {
+      const { session, handle } = opened;
+      if (around && around.access.handle === handle) {
+        await session.runSetUp();
+        return attempt.runBelow(around, opened);
+      }
+      const silenceMs = silenceOf(attempt.claim);
+      await session.runSetUp(silenceMs);
+      return attempt.runIn(opened, session.heartbeat(silenceMs / 3, attempt.signal));
     });
   }
 
-  /** False if the claim has another owner, or a result already. */
-  private async save(query: RunSql, values: unknown[]): Promise<boolean> {
-    let answer: unknown;
-    try {
-      answer = await query(this.sql.commit.text, values);
-    } catch (cause) {
-      if (sqlStateOf(cause) !== IN_FAILED_TRANSACTION) throw cause;
-      throw new Error(
-        'The method went on after one of its statements had failed, so PostgreSQL rolled back ' +
-          'its transaction. Rethrow the error, or use a SAVEPOINT.',
-        { cause },
-      );
+  private async open(
+    adapter: OpenTransaction,
+    body: (opened: Opened) => Promise<void>,
+  ): Promise<void> {
+    const location = await this.table.locate();
+    await adapter(async (handle, query = queryOf(handle), hooks) => {
+      if (!query) {
+        throw badOption(
+          'must give `run` an object with query(sql, values), or such a function too.',
+        );
+      }
+      await body({
+        ...hooks,
+        handle,
+        session: new Session(oneAtATime(query), location, this.table),
+      });
+    });
+  }
+
+  private async conclude({ claim, transaction, saved, lost, failure }: Attempt): Promise<boolean> {
+    if (saved === undefined) {
+      await transaction?.end('rolled-back');
+      if (lost) return false;
+      throw failure ? failure.error : badOption('must await `run`.');
     }
-    const rows = isObject(answer) && 'rows' in answer ? answer.rows : answer;
-    const row: unknown = Array.isArray(rows) ? rows[0] : undefined;
-    const state = isObject(row) ? row.state : undefined;
-    if (state === 'saved' || state === 'lost') return state === 'saved';
-    if (state !== 'outside') throw badOption('must give `run` a query that resolves with rows.');
-    throw new ResilienceConfigError(
-      'PostgresIdempotencyStore',
-      'the transaction was not open when the method returned, so its writes and its record could ' +
-        'not commit together. A transactional method must not run COMMIT or ROLLBACK.',
-    );
+    if (transaction?.parent) return true;
+    if (failure || this.adapter) {
+      // The reply to COMMIT was an error, was lost, or went to an ORM. The table knows.
+      const found = await this.table.run(this.sql.committed, [claim.key, claim.owner, saved]).then(
+        ({ rows }) => (rows.length > 0 ? undefined : { error: rolledBackAtCommit() }),
+        (error: unknown) => ({ error }),
+      );
+      if (found) {
+        // A commit whose reply was lost may still be on its way.
+        await transaction?.end('unknown');
+        throw (failure ?? found).error;
+      }
+    }
+    await transaction?.end('committed');
+    return true;
+  }
+
+  /** Opens a transaction that writes nothing, and says whether it is @nestjs-cls/transactional's. */
+  private async tryOut(adapter: OpenTransaction): Promise<boolean> {
+    const seen: { problem?: string; isHosted?: boolean } = { problem: 'must await `run`.' };
+    await this.open(adapter, async ({ session, handle }) => {
+      seen.isHosted = openTransaction()?.access.handle === handle;
+      await session.runSetUp();
+      const statement = `SELECT ${DATABASE} AS database, (${IS_INSIDE})::text AS inside`;
+      const row = firstRow(await session.query(statement, []));
+      if (!row) seen.problem = 'must give `run` a query that resolves with rows.';
+      else if (row.inside !== 'true') seen.problem = 'must call `run` inside a transaction.';
+      else if (row.database === session.location.database) seen.problem = undefined;
+      else seen.problem = "opens its transactions in another database than the pool's.";
+    });
+    if (seen.problem) throw badOption(seen.problem);
+    return seen.isHosted === true;
   }
 }
 
-function badOption(problem: string): Error {
-  return new ResilienceConfigError('PostgresIdempotencyStore', `option "transaction" ${problem}`);
-}
-
-function queryOf(transaction: unknown): RunSql {
-  if (isObject(transaction) && typeof transaction.query === 'function') {
-    return (transaction.query as RunSql).bind(transaction);
-  }
-  throw badOption('must give `run` an object with query(sql, values), or such a function too.');
-}
-
-/** Tells the server that a quiet transaction's owner lives, until its attempt is called off. */
-function heartbeat(query: RunSql, everyMs: number, signal: AbortSignal): () => void {
-  let stopped = false;
-  const schedule = (): void => {
-    if (!stopped) timer = backgroundTimer(everyMs, beat);
-  };
-  const beat = (): void => {
-    if (signal.aborted) return;
-    new Promise((resolve) => {
-      // SHOW takes no snapshot, so the method may still choose its isolation level.
-      resolve(query('SHOW server_version', []));
-    }).then(schedule, schedule);
-  };
-  let timer = backgroundTimer(everyMs, beat);
-  return () => {
-    stopped = true;
-    clearTimeout(timer);
-  };
+function silenceOf({ leaseMs }: IdempotencyClaim): number {
+  return Math.max(MIN_SILENCE_MS, leaseMs);
 }

@@ -3,12 +3,18 @@ import type { IdempotencyStore } from '../policies/idempotency/idempotency-store
 import { callback, flag, options, parse } from '../support/options.js';
 import { claimRules } from './claim-rules.js';
 import { expiryRules } from './expiry-rules.js';
+import { stepRules } from './step-rules.js';
+import { supportRules } from './support-rules.js';
 import { transactionRules } from './transaction-rules.js';
 import { Trial } from './trial.js';
 
 export interface StoreContractOptions {
   /** Whether to check `transact` too. Default: false. */
   transactional?: boolean;
+  /** Whether to check `checkpoint` too. Default: false. */
+  steps?: boolean;
+  /** Whether to check `inspect`, `find` and `overrule` too, with `checkpoint`. Default: false. */
+  support?: boolean;
 }
 
 export interface ContractCase {
@@ -19,7 +25,11 @@ export interface ContractCase {
 
 type CreateStore = () => IdempotencyStore | PromiseLike<IdempotencyStore>;
 
-const schema = options({ transactional: v.optional(flag, false) });
+const schema = options({
+  transactional: v.optional(flag, false),
+  steps: v.optional(flag, false),
+  support: v.optional(flag, false),
+});
 
 /**
  * The rules that every store must keep, as cases for any test runner. They run on real timers and
@@ -34,8 +44,18 @@ export function idempotencyStoreContract(
   contractOptions: StoreContractOptions = {},
 ): ContractCase[] {
   const create = parse(callback<CreateStore>(), createStore, 'idempotencyStoreContract');
-  const { transactional } = parse(schema, contractOptions, 'idempotencyStoreContract');
-  const rules = { ...claimRules, ...expiryRules, ...(transactional ? transactionRules : {}) };
+  const { transactional, steps, support } = parse(
+    schema,
+    contractOptions,
+    'idempotencyStoreContract',
+  );
+  const rules = {
+    ...claimRules,
+    ...expiryRules,
+    ...(transactional && transactionRules),
+    ...(steps && stepRules),
+    ...(support && supportRules),
+  };
   return Object.entries(rules).map(([name, rule]) => ({
     name,
     run: async () => rule(new Trial(await create())),

@@ -11,8 +11,9 @@ import { connectRedis, redisLibraries } from '../support/redis-clients.js';
 import { describeRedis, startRedis, startRedisCluster } from '../support/redis.js';
 import { warmedUp } from './bids.js';
 
-function keepsTheContract(...args: Parameters<typeof idempotencyStoreContract>) {
-  for (const { name, run } of idempotencyStoreContract(...args)) it(name, run);
+function keepsTheContract(...[create, options]: Parameters<typeof idempotencyStoreContract>) {
+  const rules = idempotencyStoreContract(create, { steps: true, support: true, ...options });
+  for (const { name, run } of rules) it(name, run);
 }
 
 describe('MemoryIdempotencyStore', () => {
@@ -53,7 +54,7 @@ describePostgres('PostgresIdempotencyStore', () => {
   describe.each(['read\\ committed', 'serializable'])('where the default is %s', (level) => {
     const options = `-c default_transaction_isolation=${level}`;
     keepsTheContract(() => new PostgresIdempotencyStore(connectPool(server, { options })), {
-      transactional: level !== 'serializable',
+      transactional: true,
     });
   });
 

@@ -172,30 +172,33 @@ describePostgres('transactions', () => {
       expect(await store.claim(bid({ key }))).toEqual(CLAIMED);
     });
 
-    it.each(['COMMIT', 'SHOW'])('frees the locks of an owner that froze at %s', async (text) => {
-      const proxy = await startProxy();
-      const frozen = await claimed(proxy, { leaseMs: 1000 });
-      const { key } = frozen;
-      const lock = () => sql('SELECT pg_advisory_xact_lock(7)').then(writing(key));
-      const thaw = deferred();
-      const silenced = proxy.silenceFrom(text);
-      const stale = frozen.store.transact(frozen.claim, async () => {
-        await lock();
-        if (text === 'SHOW') await thaw.promise;
-        return '1';
-      });
-      track(stale);
-      const cut = await silenced;
+    it.each(['COMMIT', 'SHOW server_version'])(
+      'frees the locks of an owner that froze at %s',
+      async (text) => {
+        const proxy = await startProxy();
+        const frozen = await claimed(proxy, { leaseMs: 1000 });
+        const { key } = frozen;
+        const lock = () => sql('SELECT pg_advisory_xact_lock(7)').then(writing(key));
+        const thaw = deferred();
+        const silenced = proxy.silenceFrom(text);
+        const stale = frozen.store.transact(frozen.claim, async () => {
+          await lock();
+          if (text !== 'COMMIT') await thaw.promise;
+          return '1';
+        });
+        track(stale);
+        const cut = await silenced;
 
-      const { store } = await open();
-      const next = bid({ key });
-      await until(async () => (await store.claim(next)).state === 'claimed');
-      expect(await store.transact(next, lock)).toBe(true);
-      cut();
-      thaw.resolve();
-      await failure(stale);
-      expect(await effectsOf(key)).toBe(1);
-    });
+        const { store } = await open();
+        const next = bid({ key });
+        await until(async () => (await store.claim(next)).state === 'claimed');
+        expect(await store.transact(next, lock)).toBe(true);
+        cut();
+        thaw.resolve();
+        await failure(stale);
+        expect(await effectsOf(key)).toBe(1);
+      },
+    );
 
     it('keeps the transaction of a live owner that is quiet for longer than its lease', async () => {
       const { store, claim } = await claimed(server, { leaseMs: 2000 });

@@ -18,6 +18,7 @@ import { createFetch } from 'nestjs-ballast/http';
 import { firstValueFrom } from 'rxjs';
 import { server, status } from '../http/server.js';
 import { boot, bootService, serve } from '../support/app.js';
+import { letClsRequireNest } from '../support/cls.js';
 import { failure, never, track, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 import { freePort } from '../support/servers/server-process.js';
@@ -89,16 +90,7 @@ it('reaches the calls below a message and an event, also from undecorated handle
 });
 
 it('can read nestjs-cls, outside any request too', async () => {
-  // It is CommonJS, and before Node 24.9 Jest cannot require() Nest.
-  const inCore = ['errors/exceptions/unknown-dependencies.exception', 'injector/injector'];
-  for (const name of [
-    '@nestjs/common',
-    '@nestjs/core',
-    ...inCore.map((it) => `@nestjs/core/${it}`),
-  ]) {
-    const loaded = await import(name);
-    jest.doMock(name, () => loaded);
-  }
+  await letClsRequireNest();
   const { ClsModule, ClsService } = await import('nestjs-cls');
   @Module({
     imports: [

@@ -15,8 +15,10 @@ import {
   decoratedClasses,
 } from '../internals/discovery.js';
 import { Providers } from '../internals/providers.js';
+import { watchTransactionHosts, type WatchedHost } from '../internals/transaction-hosts.js';
 import { MethodRuntime } from '../method-runtime.js';
 import { installTransports } from '../transports/install-transports.js';
+import { checkTransactions } from './check-transactions.js';
 
 const OPTIONS_WAIT_MS = 30_000;
 
@@ -30,6 +32,7 @@ export class Application implements Binding {
   private readonly handlers: DegradationHandlers;
   private readonly providers: Providers;
   private readonly configured: Promise<void>;
+  private hosts: WatchedHost[] = [];
   private announceConfigured = ignore;
 
   constructor(private readonly modules: ModulesContainer) {
@@ -79,6 +82,7 @@ export class Application implements Binding {
     installTransports(this.modules, allClasses(this.modules), this.services.tenant !== undefined);
     runtime.adopt(decoratedClasses(this.modules));
     this.checkInstances(runtime);
+    this.hosts = watchTransactionHosts(this.modules);
     await this.handlers.check();
     runningApplications.set(this.services, runtime);
 
@@ -96,6 +100,11 @@ export class Application implements Binding {
       `No timeout on ${unbounded.map(({ label }) => label).join(', ')}. A call that hangs is ` +
         'never retried, never counted by a breaker and never frees its slot. Add @Timeout.',
     );
+  }
+
+  /** By now every ORM has connected. */
+  bootstrap(runtime: MethodRuntime): Promise<void> {
+    return checkTransactions(runtime, this.hosts);
   }
 
   close(): void {

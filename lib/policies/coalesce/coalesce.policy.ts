@@ -3,7 +3,7 @@ import {
   type AudienceRules,
   type Call,
   type Identity,
-  IN_TRANSACTION,
+  openTransaction,
   named,
   type Next,
   type Policy,
@@ -82,7 +82,7 @@ export class Coalescer implements Policy {
   /** Nothing for a call that must run by itself. */
   private keyOf(call: Call): string | undefined {
     // What it reads is not yet anybody else's to see.
-    if (call.get(IN_TRANSACTION)) return undefined;
+    if (openTransaction()) return undefined;
     try {
       const audience = audienceOf(call, this.rules);
       return audience && `${audience} ${call.label}`;

@@ -49,7 +49,9 @@ function policyFor(
       refuse('option "key" is required outside a route, as in { stale, key: (id) => id }.');
     const scope = moduleOptions.scope as ScopeFunction | undefined;
     const rules = { key: source.key, scope, inputs: method?.inputs, isPublic: source.public };
-    return stalePolicy({ ...settings, method }, new StaleCache(source, rules));
+    const cache = new StaleCache(source, rules);
+    context.share(() => new Set<StaleCache>()).add(cache);
+    return stalePolicy({ ...settings, method }, cache);
   }
 
   const find = (owner: unknown): AnyFunction | undefined =>
@@ -84,6 +86,9 @@ export const fallback = definePolicy<WithSource<FallbackSource>, unknown, Fallba
   create: (settings, context) => ({
     policy: context.keep(() => policyFor(settings, context)),
     settings: { label: settings.label },
+  }),
+  erase: ({ scope }, { shared = [] }) => ({
+    staleCopies: [...(shared as Set<StaleCache>)].reduce((sum, it) => sum + it.eraseUser(scope), 0),
   }),
   events: {
     fallback: ({ policy, label, error }, log) => {

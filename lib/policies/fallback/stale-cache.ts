@@ -11,7 +11,11 @@ import {
   DEGRADED,
   messageOf,
   now,
+  requestOf,
 } from '../../contract/index.js';
+import { scopeOf } from '../../identity/credentials.js';
+import { canonical } from '../../support/values/fingerprint.js';
+import { guarded, isObject } from '../../util/objects.js';
 import type { StaleSettings } from './fallback.options.js';
 
 interface Entry {
@@ -20,11 +24,16 @@ interface Entry {
   readonly isStream: boolean;
   readonly bytes: number;
   readonly storedAt: number;
+  /** Whose it may be: the scope of the request that it was made for, and the call's plain arguments. */
+  readonly users: readonly unknown[];
 }
 
 /** An expired result is let go within this share of `stale`, so that one sweep finds many. */
 const SWEEP_SHARE = 0.25;
 const MAX_SWEEP_MS = 60_000;
+const MAX_ID_LENGTH = 255;
+
+const asText = (scope: unknown): unknown => (isObject(scope) ? canonical(scope) : scope);
 
 /** The last good result of one method for each key. */
 export class StaleCache {
@@ -44,7 +53,7 @@ export class StaleCache {
   begin(call: Call): StaleRead | undefined {
     const key = this.keyFor(call);
     if (key === undefined) return undefined;
-    const read = new StaleRead(this, key, call);
+    const read = new StaleRead(this, key, call, this.usersOf(call));
     this.reads.set(key, (this.reads.get(key) ?? new Set<StaleRead>()).add(read));
     return read;
   }
@@ -55,7 +64,7 @@ export class StaleCache {
   }
 
   /** Without `entry`, the result could not be kept, and an older one is no longer the last. */
-  store(read: StaleRead, entry: Omit<Entry, 'storedAt'> | undefined): void {
+  store(read: StaleRead, entry: Omit<Entry, 'storedAt' | 'users'> | undefined): void {
     const { entries, settings } = this;
     const reads = this.reads.get(read.key);
     if (!reads?.has(read)) return;
@@ -64,7 +73,7 @@ export class StaleCache {
       if (earlier === read) break;
       reads.delete(earlier);
     }
-    entries.set(read.key, entry && { ...entry, storedAt: now() });
+    entries.set(read.key, entry && { ...entry, storedAt: now(), users: read.users });
     while (entries.size > settings.maxEntries) entries.pop();
     this.sweepLater();
   }
@@ -75,6 +84,17 @@ export class StaleCache {
     this.reads.delete(key);
   }
 
+  /** Says how many it has dropped. */
+  eraseUser(scope: unknown): number {
+    const user = asText(scope);
+    const stored = [...this.entries].filter(([, { users }]) => users.includes(user));
+    for (const [key] of stored) this.entries.delete(key);
+    for (const [key, reads] of this.reads) {
+      if ([...reads].some(({ users }) => users.includes(user))) this.reads.delete(key);
+    }
+    return stored.length;
+  }
+
   /** The function that makes a caller's own copy. */
   recall(key: string): (() => unknown) | undefined {
     const entry = this.entries.get(key);
@@ -83,6 +103,15 @@ export class StaleCache {
       const values = copyOf(entry.values).value as unknown[];
       return entry.isStream ? from(values) : values[0];
     };
+  }
+
+  private usersOf(call: Call): unknown[] {
+    const inbound = this.rules.isPublic ? undefined : requestOf(call);
+    const scope = inbound && guarded(() => asText(scopeOf(inbound, this.rules.scope)));
+    const ids = call.args.filter(
+      (it) => typeof it === 'number' || (typeof it === 'string' && it.length <= MAX_ID_LENGTH),
+    );
+    return [scope, ...ids.map(String)];
   }
 
   private keyFor(call: Call): string | undefined {
@@ -120,6 +149,7 @@ export class StaleRead {
     readonly cache: StaleCache,
     readonly key: string,
     private readonly call: Call,
+    readonly users: readonly unknown[],
   ) {}
 
   /** A replay, or a result built on a fallback, would make old data look fresh. */

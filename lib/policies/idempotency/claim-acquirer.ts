@@ -1,23 +1,32 @@
-import { type Call, routeOf, sleep, unlessCancelled } from '../../contract/index.js';
+import {
+  type Call,
+  openTransaction,
+  routeOf,
+  sleep,
+  unlessCancelled,
+} from '../../contract/index.js';
 import { ignore } from '../../util/objects.js';
 import type { IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 import type { ClaimReply, KeyClaim } from './key-claim.js';
+import type { Bidder, LocalClaims } from './local-claims.js';
 import type { StoreClient } from './store-client.js';
 
 const DEFAULT_WAIT_MS = 30_000;
 const FIRST_POLL_MS = 20;
 const LONGEST_POLL_MS = 500;
+const RUNNING = { state: 'running' } as const;
 
-/** Claims keys, again and again while another owner is running and `wait` allows. */
+/**
+ * Claims keys, again and again while another owner is running and `wait` allows. Of the duplicates
+ * in one process only the first in line asks again, so that a failure does not set them all off.
+ */
 export class ClaimAcquirer {
-  /** Duplicates in this process, by key, which need not wait for their next poll. */
-  private readonly waiting = new Map<string, Set<() => void>>();
-
   constructor(
     private readonly settings: IdempotentSettings,
     private readonly client: StoreClient,
+    private readonly local: LocalClaims,
   ) {}
 
   async acquire(
@@ -25,31 +34,40 @@ export class ClaimAcquirer {
     claim: IdempotencyClaim,
     keyClaim: KeyClaim | undefined,
   ): Promise<ClaimReply> {
+    const { local } = this;
+    const { key } = claim;
     const { wait, http } = this.settings;
     const waitUntil = call.now + (wait ?? (http && routeOf(call) ? 0 : DEFAULT_WAIT_MS));
-    for (let pollMs = FIRST_POLL_MS; ; pollMs = Math.min(LONGEST_POLL_MS, pollMs * 2)) {
-      const owner = { finished: false, wake: ignore };
-      const stopWatching = this.watch(claim.key, () => {
-        owner.finished = true;
-        owner.wake();
-      });
-      try {
-        const reply = await this.claimOnce(call, claim, keyClaim);
+    const bidder = local.join(key);
+    try {
+      for (let pollMs = FIRST_POLL_MS; ; pollMs = Math.min(LONGEST_POLL_MS, pollMs * 2)) {
+        const owner = local.ownerOf(claim);
+        const record = owner?.recordIn(openTransaction());
+        if (record !== undefined) return { claim, answer: { state: 'done', record } };
+
+        const isFirst = local.firstFor(key) === bidder;
+        const isUnbidden = !bidder.mayAsk;
+        const asks = !owner && (isFirst || bidder.mayAsk);
+        bidder.isWoken = bidder.mayAsk = false;
+        const reply = asks
+          ? await this.claimOnce(call, claim, keyClaim)
+          : { claim, answer: RUNNING };
+        const { state } = reply.answer;
+        if (isUnbidden && (state === 'done' || state === 'unknown')) local.wakeAll(key);
         const leftMs = waitUntil - call.now;
-        if (reply.answer.state !== 'running' || leftMs <= 0 || call.services.stopped) return reply;
-        await sleep(call, owner.finished ? 0 : Math.min(pollMs, leftMs), (wake) => {
-          owner.wake = wake;
-          return undefined;
-        });
-      } finally {
-        stopWatching();
+        if (state !== 'running' || leftMs <= 0 || call.services.stopped) return reply;
+        await this.pause(call, bidder, isFirst ? Math.min(pollMs, leftMs) : leftMs);
       }
+    } finally {
+      local.leave(key, bidder);
     }
   }
 
-  /** Tells the duplicates that wait here that the key's owner has finished. */
-  wake(key: string): void {
-    for (const listener of this.waiting.get(key) ?? []) listener();
+  private async pause(call: Call, bidder: Bidder, ms: number): Promise<void> {
+    await sleep(call, bidder.isWoken ? 0 : ms, (wake) => {
+      bidder.onWake = wake;
+      return undefined;
+    });
   }
 
   private async claimOnce(
@@ -72,13 +90,5 @@ export class ClaimAcquirer {
         .catch(ignore);
       throw error;
     }
-  }
-
-  private watch(key: string, listener: () => void): () => void {
-    const listeners = this.waiting.get(key) ?? new Set();
-    this.waiting.set(key, listeners.add(listener));
-    return () => {
-      if (listeners.delete(listener) && listeners.size === 0) this.waiting.delete(key);
-    };
   }
 }

@@ -1,6 +1,9 @@
+import { createRequire } from 'node:module';
+import { resolve } from 'node:path';
 import * as nest from '@nestjs/common';
 import { isHttpException } from '../../classify/http-errors.js';
 import { hidesState, isNative } from '../../support/values/hidden-state.js';
+import { guarded } from '../../util/objects.js';
 import type { ResultClass } from './idempotency.options.js';
 
 const MAX_LEARNT_CLASSES = 1000;
@@ -12,6 +15,19 @@ const WELL_KNOWN: ResultClass[] = [
       typeof value === 'function' && isHttpException(value.prototype),
   ),
 ];
+
+/** Prisma's bundler has renamed its `Decimal`, so that nobody would know what to put in `types`. */
+function prismaDecimalNamed(name: string): ResultClass | undefined {
+  if (!/^_?Decimal\d+$/.test(name)) return undefined;
+  const load = (from: string): ResultClass | undefined =>
+    guarded(
+      () =>
+        (createRequire(resolve(from))('@prisma/client/runtime/client') as { Decimal: ResultClass })
+          .Decimal,
+    );
+  const type = load(process.argv[1] ?? 'package.json') ?? load('package.json');
+  return type?.name === name ? type : undefined;
+}
 
 /** The classes that one method's results can be restored to, by name. */
 export class ClassRegistry {
@@ -27,7 +43,7 @@ export class ClassRegistry {
   }
 
   find(name: string): ResultClass | undefined {
-    return this.classes.get(name);
+    return this.classes.get(name) ?? prismaDecimalNamed(name);
   }
 
   /** The name to store. Throws if that name could not lead back to this class. */
@@ -42,7 +58,7 @@ export class ClassRegistry {
     if (!name || this.learnt >= MAX_LEARNT_CLASSES) throw new Error('a class has no usable name');
     this.classes.set(name, type);
     this.learnt++;
-    this.onLearnt(name);
+    if (!prismaDecimalNamed(name)) this.onLearnt(name);
     return name;
   }
 }

@@ -10,9 +10,11 @@ import {
 import { explain } from '../../support/logging/log.js';
 import { merge } from '../../support/merge.js';
 import { parse } from '../../support/options.js';
+import { encrypted } from './encryption.js';
 import type { IdempotencyStore } from './idempotency-store.js';
 import { PROBLEMS } from './idempotency.error.js';
 import {
+  encryptionSchema,
   type IdempotencyModuleOptions,
   type IdempotentOptions,
   idempotentSchema,
@@ -20,6 +22,8 @@ import {
 } from './idempotency.options.js';
 import { type IdempotencyEvent, IdempotencyPolicy } from './idempotency.policy.js';
 import { MemoryIdempotencyStore } from './memory-idempotency.store.js';
+import { Namespace } from './namespace.js';
+import { eraseRecords } from './support/erase.js';
 
 function checkMethod(
   settings: IdempotentSettings,
@@ -86,10 +90,10 @@ function apiNotes({ key, required = false }: IdempotentSettings): ApiNotes {
   };
 }
 
-function createLink(given: IdempotentOptions, context: BuildContext): Link {
+function createLink(given: IdempotentOptions, context: BuildContext, namespace: Namespace): Link {
   const { label, where, method, services, moduleOptions } = context;
   const { scope, unknownIf, idempotency = {} } = moduleOptions;
-  const { store, ...moduleWide } = idempotency as IdempotencyModuleOptions;
+  const { store, encryption, ...moduleWide } = idempotency as IdempotencyModuleOptions;
   const types = [...(moduleWide.types ?? []), ...(given.types ?? [])];
   const merged = parse(
     idempotentSchema,
@@ -111,19 +115,55 @@ function createLink(given: IdempotentOptions, context: BuildContext): Link {
     method?.document(apiNotes(settings));
   }
   const { name, ttl, lease, onUnknown, transactional } = settings;
-  const policy = new IdempotencyPolicy(settings, services, label);
+  const secrets = encryption && parse(encryptionSchema, encryption, where);
+  const sealed = secrets ? { ...settings, store: encrypted(settings.store, secrets) } : settings;
+  const policy = new IdempotencyPolicy(sealed, services, label, namespace);
   return { policy, name, settings: { ttl, lease, onUnknown, transactional } };
 }
 
 /** Runs the method once for each key, and replays its result after that. */
-export const idempotent = definePolicy<unknown, unknown, IdempotencyEvent>({
+export const idempotent = definePolicy<unknown, Namespace, IdempotencyEvent>({
   key: 'idempotent',
   decorator: 'Idempotent',
   schema: idempotentSchema,
   decoratorOnly: true,
+  state: { create: (_settings, identity) => new Namespace(identity), only: [] },
   // `settings` has the defaults filled in, which would hide the module's values.
-  create: (_settings, context) => context.keep(() => createLink(context.options, context)),
+  create(_settings, context) {
+    const { single } = context.states;
+    return single && context.keep(() => createLink(context.options, context, single));
+  },
+  erase(subject, { moduleOptions, shared }) {
+    const { store = shared as IdempotencyStore | undefined } = (moduleOptions.idempotency ??
+      {}) as IdempotencyModuleOptions;
+    return store ? eraseRecords(store, subject) : {};
+  },
+  inspect: {
+    section: 'idempotency',
+    read: ({ unknown }) => ({ unknown: unknown.count }),
+    metric: 'idempotency',
+    gauges: {
+      unknown: { description: 'Keys that this instance has seen with an unknown outcome' },
+    },
+    health: ['unknown'],
+    summarise: ({ unknown: { count } }) => ({
+      text: count > 0 ? `${count} unknown ${count === 1 ? 'outcome' : 'outcomes'}` : '',
+      load: Math.min(1, count),
+    }),
+  },
   events: {
+    'idempotent-unknown': ({ policy, id }, log) => {
+      log.warn(
+        `unknown ${policy}`,
+        () => `${policy}: the outcome of the key with id ${id} is unknown`,
+      );
+    },
+    'idempotent-resolved': ({ policy, id }, log) => {
+      log.stateChange(`${policy}: the key with id ${id}`, 'log', 'was resolved');
+    },
+    'idempotent-released': ({ policy, id }, log) => {
+      log.stateChange(`${policy}: the key with id ${id}`, 'log', 'was released');
+    },
     'idempotent-recovered': warning(
       ({ policy }) => `${policy} runs again for a key whose first outcome is unknown`,
     ),

@@ -19,6 +19,7 @@ import {
 import { ignore } from '../../util/objects.js';
 import type { RecordSerializer } from './record-serializer.js';
 import type { Result } from './record.js';
+import type { Steps } from './steps/steps.js';
 import type { Transactions } from './transactions.js';
 
 const MAX_VALUES = 10_000;
@@ -55,7 +56,13 @@ export class ExclusiveRuns {
     private readonly records: RecordSerializer,
     readonly transactions: Transactions | undefined,
     readonly effects: WatchedCall,
+    private readonly steps: Steps,
   ) {}
+
+  /** Whether a run, or one of its steps, may have acted unseen. */
+  get inDoubt(): boolean {
+    return this.uncertain || this.steps.inDoubt;
+  }
 
   readonly wrap =
     (work: Work) =>

@@ -1,35 +1,123 @@
 import { randomUUID } from 'node:crypto';
+import { now, type Transaction } from '../../contract/index.js';
 import type { ClaimResult } from './idempotency-store.js';
 import type { Claim, StoreClient } from './store-client.js';
+
+/** What the holder of a claim hears of it. */
+export interface ClaimListener {
+  /** Its record waits for a transaction. */
+  onParked(): void;
+  onUnknown(): void;
+  onEnd(): void;
+}
+
+interface Parked {
+  readonly transaction: Transaction;
+  record: string;
+}
 
 /** A key that this call owns. Its lease is renewed until the claim is saved, freed or ended. */
 export class HeldClaim {
   /** Whether the key is, or may be, no longer ours. No further attempt may run then. */
   lost = false;
+  /** Whether its outcome has been decided, so that no step may begin. */
+  isSettled = false;
+  /** The caller's transaction, if the method has written in it. Its record then shares that fate. */
+  boundTo: Transaction | undefined;
+  private parked: Parked | undefined;
+  private savedSteps: number;
+  private checkpoints: Promise<unknown> = Promise.resolve();
   private stopRenewing: () => Promise<unknown> | undefined;
+  private renewedAt = 0;
   private ended = false;
 
   constructor(
     public claim: Claim,
     private readonly client: StoreClient,
-    private readonly onEnd: () => void,
+    private readonly listener: ClaimListener,
+    /** The lines of its finished steps. `checkpoint` stores those that are added. */
+    readonly steps: string[],
+    private readonly isTransactional: boolean,
   ) {
+    this.savedSteps = steps.length;
     this.stopRenewing = this.keepAlive();
   }
 
+  /** Whether its lease holds, by this process's clock. */
+  get isLive(): boolean {
+    return !this.lost && now() < this.renewedAt + this.claim.leaseMs;
+  }
+
+  /** The record that only a duplicate in the same transaction may see so far. */
+  recordIn(transaction: Transaction | undefined): string | undefined {
+    const { parked } = this;
+    const isVisible =
+      parked && !parked.transaction.fate && parked.transaction.root === transaction?.root;
+    return isVisible ? parked.record : undefined;
+  }
+
   /** Resolves after the first try. The claim is held for as long as saving is tried again. */
-  save(record: string): Promise<void> {
-    return this.client.save(this.claim, record, () => {
-      this.end();
-    });
+  async save(record: string, hasActed = true): Promise<void> {
+    this.isSettled = true;
+    const { boundTo, parked } = this;
+    if (parked && !parked.transaction.fate) {
+      parked.record = record;
+    } else if (!boundTo || boundTo.fate === 'committed') {
+      await this.write(record);
+    } else if (!parked) {
+      // What the method did outside the database is not undone.
+      await this.park(boundTo, record, (last) => this.write(last), hasActed);
+    }
+  }
+
+  /** Keeps the claim until the transaction that has its writes ends. */
+  async park(
+    transaction: Transaction,
+    record: string,
+    onCommit: (record: string) => Promise<void>,
+    isUnknownIfUndone: boolean,
+  ): Promise<void> {
+    const parked = (this.parked = { transaction, record });
+    this.boundTo = transaction;
+    this.listener.onParked();
+    await transaction.onEnd((fate) =>
+      fate === 'committed' ? onCommit(parked.record) : this.free(isUnknownIfUndone),
+    );
+  }
+
+  get isParked(): boolean {
+    return this.parked !== undefined;
+  }
+
+  /** Stores the steps that are new. False if the claim has another owner. */
+  checkpoint(): Promise<boolean> {
+    const send = async (): Promise<boolean> => {
+      const { steps, savedSteps } = this;
+      const count = steps.length;
+      if (this.lost || savedSteps === count) return !this.lost;
+      const isStored =
+        (await this.client.checkpoint(this.claim, steps.slice(savedSteps))) ||
+        ((await this.regain()) &&
+          (await this.client.checkpoint(this.claim, steps.slice(0, count))));
+      if (!isStored) return false;
+      this.savedSteps = count;
+      return true;
+    };
+    return (this.checkpoints = this.checkpoints.then(send, send));
   }
 
   /** Gives the key up without a result. */
   async free(uncertain: boolean): Promise<void> {
-    const { client, claim } = this;
+    this.isSettled = true;
+    const { client } = this;
+    // A step that the next run does not find would be repeated in silence.
+    const isUnknown =
+      (this.savedSteps < this.steps.length && !(await this.checkpoint().catch(() => false))) ||
+      uncertain;
     // A renewal that landed after this write would hold the key for another lease.
     await this.stopRenewing();
-    await (uncertain ? client.leaveUnknown(claim) : client.release(claim));
+    await (isUnknown ? client.leaveUnknown(this.claim) : client.release(this.claim));
+    if (isUnknown && !this.lost) this.listener.onUnknown();
     this.end();
   }
 
@@ -56,15 +144,34 @@ export class HeldClaim {
 
   end(): void {
     if (this.ended) return;
-    this.ended = true;
+    this.ended = this.isSettled = true;
     void this.stopRenewing();
-    this.onEnd();
+    this.listener.onEnd();
+  }
+
+  /** Stores a record, whatever has become of any transaction. */
+  write(record: string): Promise<void> {
+    return this.client.save(this.claim, record, this.end.bind(this), this.regain.bind(this));
+  }
+
+  /** A store that has lost a claim, as in a failover, takes it again unless another has it by now. */
+  private async regain(): Promise<boolean> {
+    const mayRegain = !this.ended && !this.lost && !this.isTransactional;
+    const answer = mayRegain
+      ? await this.client.claim({ ...this.claim, takeOver: false })
+      : undefined;
+    if (answer?.state === 'claimed') this.savedSteps = 0;
+    else this.lost = true;
+    return !this.lost;
   }
 
   private keepAlive(): () => Promise<unknown> | undefined {
     const { claim } = this;
-    return this.client.keepAlive(claim, () => {
-      if (this.claim === claim) this.lost = true;
+    this.renewedAt = now();
+    return this.client.keepAlive(claim, async (isOwner) => {
+      if (this.claim !== claim || !(isOwner || (await this.regain()))) return;
+      this.renewedAt = now();
+      if (!isOwner) await this.checkpoint();
     });
   }
 }

@@ -80,6 +80,8 @@ export interface IdempotentOptions extends CommonOptions {
 export interface IdempotencyModuleOptions extends CommonOptions {
   /** Default: a `MemoryIdempotencyStore`, except in production, where it must be given. */
   store?: IdempotencyStore;
+  /** Encrypts records and steps. Each key is 32 bytes in base64; the first writes. Default: none. */
+  encryption?: { keys: readonly (string | undefined)[] | string | undefined };
 }
 
 const STORE_METHODS = ['claim', 'renew', 'complete', 'release'];
@@ -146,7 +148,32 @@ export const idempotentSchema = options({
   transactional: v.optional(flag, false),
 });
 
-export const idempotencyModuleSchema = options({ ...common, store: v.optional(store) });
+const KEY = /^[\w+/-]{43}=?$/;
+
+function keysIn(input: unknown): unknown[] {
+  const keys: unknown = isObject(input) ? input.keys : undefined;
+  const list: unknown = typeof keys === 'string' ? keys.split(',') : keys;
+  return Array.isArray(list)
+    ? list.map((key: unknown) => typeof key === 'string' && key.trim())
+    : [];
+}
+
+// Worded so that the value is not printed.
+export const encryptionSchema = v.pipe(
+  v.custom(
+    (input) => keysIn(input).length > 0 && keysIn(input).every((key) => KEY.test(String(key))),
+    'takes { keys: […] }, each of them 32 bytes in base64, as from `openssl rand -base64 32`',
+  ),
+  v.transform(
+    (input) => keysIn(input).map((key) => Buffer.from(String(key), 'base64')) as [Buffer],
+  ),
+);
+
+export const idempotencyModuleSchema = options({
+  ...common,
+  store: v.optional(store),
+  encryption: v.optional(encryptionSchema),
+});
 
 export type IdempotentSettings = v.InferOutput<typeof idempotentSchema> & {
   readonly name: string;

@@ -6,16 +6,16 @@ import {
   type Call,
   DEGRADED,
   EXCLUSIVE,
-  IN_TRANSACTION,
   type Next,
+  openTransaction,
   type Outbound,
   type Policy,
   type PolicyEvent,
   RETRY_VETO,
   routeOf,
   type Services,
+  STEPS,
   unlessCancelled,
-  type WatchedCall,
   watchEffects,
   type Work,
 } from '../../contract/index.js';
@@ -24,22 +24,30 @@ import { ignore, isObject } from '../../util/objects.js';
 import { ClaimAcquirer } from './claim-acquirer.js';
 import { ExclusiveRuns, resultOf } from './exclusive-runs.js';
 import { HeldClaim } from './held-claim.js';
-import type { IdempotencyClaim } from './idempotency-store.js';
+import type { ClaimResult, IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError, type IdempotencyProblem } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
-import { identify } from './identify.js';
+import { identify, type KeyIdentity } from './identify.js';
 import { KeyClaim } from './key-claim.js';
+import { labeller } from './label.js';
+import type { Namespace } from './namespace.js';
 import { type Provenance, provenanceOf } from './provenance.js';
 import { RecordSerializer } from './record-serializer.js';
 import type { Replayable, Result } from './record.js';
 import { RouteSettlement, Settlement } from './settlement.js';
-import { StoreClient } from './store-client.js';
+import { IN_MEMORY, StoredJournal } from './steps/journal.js';
+import { Steps } from './steps/steps.js';
+import { type Claim, StoreClient } from './store-client.js';
+import { KeyAdmin, type SupportEvent } from './support/key-admin.js';
+import { isSearchable } from './support/searchable.js';
 import { Transactions } from './transactions.js';
 
 export type IdempotencyEvent = PolicyEvent &
   (
     | { readonly type: 'idempotent-replay' }
     | { readonly type: 'idempotent-recovered' }
+    | { readonly type: 'idempotent-unknown'; readonly id: string }
+    | SupportEvent
     | { readonly type: 'idempotency-store-failed'; readonly error: unknown }
   );
 
@@ -57,11 +65,13 @@ export class IdempotencyPolicy implements Policy {
   private readonly client: StoreClient;
   private readonly acquirer: ClaimAcquirer;
   private readonly records: RecordSerializer;
+  private readonly labelOf: ReturnType<typeof labeller> | undefined;
 
   constructor(
     private readonly settings: IdempotentSettings,
     private readonly services: Services,
     private readonly method: string,
+    private readonly namespace: Namespace,
   ) {
     this.client = new StoreClient(settings, services, (error) => {
       services.emit({
@@ -71,16 +81,42 @@ export class IdempotencyPolicy implements Policy {
         error,
       } satisfies IdempotencyEvent & { method: string });
     });
-    this.acquirer = new ClaimAcquirer(settings, this.client);
+    this.acquirer = new ClaimAcquirer(settings, this.client, namespace.local);
     this.records = new RecordSerializer(settings, services, method);
+    const { client, records } = this;
+    const { store } = settings;
+    namespace.admin ??= new KeyAdmin(
+      settings,
+      client,
+      records,
+      namespace.unknown,
+      services,
+      method,
+    );
+    if (!isSearchable(store)) return;
+    this.labelOf = labeller(settings);
+    namespace.unknown.isStillUnknown ??= async (key) =>
+      (await client.bounded(() => store.inspect(key)))?.state === 'unknown';
   }
 
   async intercept(call: Call, next: Next): Promise<unknown> {
     const { settings } = this;
-    const { transactional } = settings;
     const identity = identify(settings, call);
-    if (!identity && !transactional) return next(call);
+    if (!identity && !settings.transactional) {
+      return next(call.with(STEPS, new Steps(settings, this.records, IN_MEMORY)));
+    }
+    // Its caller's transaction must not end, and leave it to commit by itself, while it claims its key.
+    const release = settings.transactional ? openTransaction()?.hold() : undefined;
+    const outcome = this.claimAndRun(call, next, identity);
+    return release ? outcome.finally(release) : outcome;
+  }
 
+  private async claimAndRun(
+    call: Call,
+    next: Next,
+    identity: KeyIdentity | undefined,
+  ): Promise<unknown> {
+    const { settings } = this;
     // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
     const { key, fingerprint } = identity ?? { key: digest(randomUUID()), fingerprint: '' };
     const provenance = identity && provenanceOf(settings, call, fingerprint);
@@ -93,47 +129,92 @@ export class IdempotencyPolicy implements Policy {
         owner: randomUUID(),
         leaseMs: Math.ceil(settings.lease),
         ttlMs: Math.ceil(settings.ttl),
-        takeOver: transactional || settings.onUnknown === 'rerun',
+        takeOver: settings.transactional || settings.onUnknown === 'rerun',
+        label: identity && this.labelOf?.(call, identity.parts),
+        timeoutMs: settings.storeTimeout,
       };
       const { claim, answer, conflict } = await this.acquirer.acquire(call, terms, keyClaim);
+      if (answer.state === 'unknown') this.noteUnknown(call, claim);
+      else if (answer.state !== 'mismatch') this.namespace.unknown.delete(claim.key);
       if (answer.state === 'done') return this.replay(call, answer.record);
       if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state], conflict);
 
-      // A transaction that left no record left nothing else either.
-      const recovered = answer.recovered && !transactional;
-      if (recovered)
-        call.emit<IdempotencyEvent>({ type: 'idempotent-recovered', policy: settings.name });
-      const effects = watchEffects(call, identity && claim.key, (error) =>
-        this.records.isUnknown(error),
-      );
-      if (recovered) effects.markRecovered();
-      const outcome = await this.runOnce(call, next, claim, provenance, effects);
+      const outcome = await this.runOnce(call, next, claim, answer, provenance);
       if (outcome) return deliver(outcome);
       if (!isFirstTry) return this.refuse(call, 'KEY_IN_USE');
     }
+  }
+
+  private hold(call: Call, claim: Claim, steps: readonly string[] = []): HeldClaim {
+    const { services } = this;
+    const { local } = this.namespace;
+    const listener = {
+      onParked: () => {
+        local.wakeAll(claim.key);
+      },
+      onUnknown: () => {
+        this.noteUnknown(call, claim);
+      },
+      onEnd: () => {
+        local.remove(held);
+        services.workEnded();
+      },
+    };
+    const held = new HeldClaim(
+      claim,
+      this.client,
+      listener,
+      [...steps],
+      this.settings.transactional,
+    );
+    services.workBegan();
+    local.add(held);
+    return held;
+  }
+
+  private noteUnknown(call: Call, { key: id, ttlMs }: Claim): void {
+    if (!this.namespace.unknown.add(id, ttlMs)) return;
+    call.emit<IdempotencyEvent>({ type: 'idempotent-unknown', policy: this.settings.name, id });
   }
 
   /** Gives nothing if a transaction was rolled back for another owner, whose result then counts. */
   private async runOnce(
     call: Call,
     next: Next,
-    claim: IdempotencyClaim,
+    claim: Claim,
+    answer: ClaimResult & { state: 'claimed' },
     provenance: Provenance | undefined,
-    effects: WatchedCall,
   ): Promise<Result | undefined> {
     const { settings, services } = this;
+    const { transactional, name } = settings;
     const hasKey = provenance !== undefined;
-    const records = this.records.signing(provenance);
-    services.workBegan();
-    const held = new HeldClaim(claim, this.client, () => {
-      this.acquirer.wake(claim.key);
-      services.workEnded();
-    });
-    const transactions = settings.transactional
-      ? new Transactions(this.client, held, settings.name, (result) =>
+    const held = this.hold(call, claim, answer.steps);
+    let journal = IN_MEMORY;
+    try {
+      if (hasKey) journal = new StoredJournal(held, this.records, name);
+    } catch (error) {
+      await held.free(false);
+      services.log.fault(`The stored steps of ${this.method} cannot be read`, error);
+      return this.refuse(call, 'RECORD_UNREADABLE', error);
+    }
+
+    const effects = watchEffects(call, hasKey ? claim.key : undefined, (error) =>
+      this.records.isUnknown(error),
+    );
+    // A transaction that left no record left nothing else either, except in a step.
+    if (answer.recovered && !transactional) {
+      call.emit<IdempotencyEvent>({ type: 'idempotent-recovered', policy: name });
+      effects.markRecovered();
+    }
+    const owner = { effects, isRecovered: answer.recovered, isOver: () => held.isSettled };
+    const steps = new Steps(settings, this.records, journal, owner);
+    const records = this.records.signing(() => ({ caller: provenance, steps: steps.times }));
+    const transactions = transactional
+      ? new Transactions(this.client, held, name, (result) =>
           records.write(hasKey ? result : NO_RESULT),
         )
       : undefined;
+    const enclosing = transactional ? undefined : openTransaction();
     // A route's record has them in its head.
     let degradations = (): string[] | undefined =>
       outbound ? undefined : call.reported(DEGRADED)?.slice();
@@ -141,10 +222,18 @@ export class IdempotencyPolicy implements Policy {
       // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
       attempt.throwIfCancelled();
       if (held.lost) return this.refuse(call, 'KEY_IN_USE');
-      const result = await resultOf(work(attempt), attempt);
-      return settlement.annotate({ ...result, degraded: degradations() });
+      const hasWritten = enclosing && (await enclosing.watchWrites());
+      try {
+        const result = await resultOf(work(attempt), attempt);
+        return settlement.annotate({ ...result, degraded: degradations() });
+      } catch (error) {
+        await steps.ended();
+        throw error;
+      } finally {
+        if (hasWritten && (await hasWritten())) held.boundTo = enclosing;
+      }
     };
-    const runs = new ExclusiveRuns(method, records, transactions, effects);
+    const runs = new ExclusiveRuns(method, records, transactions, effects, steps);
     const outbound = hasKey ? this.outboundOf(call) : undefined;
     const settlement: Settlement = outbound
       ? new RouteSettlement(held, runs, records, call, outbound, this.handlerSends)
@@ -153,8 +242,8 @@ export class IdempotencyPolicy implements Policy {
     const veto = (error: unknown): boolean =>
       held.lost || (!claim.takeOver && (runs.uncertain || records.isUnknown(error)));
     call.report(EXCLUSIVE, true);
-    const inner = call.derive({ wrap: runs.wrap }).with(RETRY_VETO, veto);
-    const outcome = await next(transactions ? inner.with(IN_TRANSACTION, true) : inner).then(
+    const inner = call.derive({ wrap: runs.wrap }).with(RETRY_VETO, veto).with(STEPS, steps);
+    const outcome = await next(inner).then(
       (content) => runs.answeredWith(content),
       (content: unknown): Result => ({ kind: 'error', content }),
     );

@@ -19,6 +19,7 @@ import { type Fingerprints, fingerprintsOf } from './request-fingerprint.js';
 export interface Address extends Fingerprints {
   /** It is stored, so how it is derived must never change. */
   readonly key: string;
+  readonly parts: KeyParts;
 }
 
 /** Where the record would be if the first call came before a change of settings. */
@@ -27,6 +28,19 @@ export interface EarlierAddress extends Address {
   readonly isShared: boolean;
   /** The user has not said that what is found there may be replayed. */
   readonly isAssumed: boolean;
+}
+
+/** What tells one key from another within a namespace. */
+export interface KeyParts {
+  readonly key: string;
+  readonly scope?: unknown;
+  readonly tenant?: string;
+  readonly instance?: string;
+}
+
+export function hashOfKey(name: string, { key, scope, tenant, instance }: KeyParts): string {
+  const owners = (tenant ?? instance) === undefined ? [] : [{ tenant, instance }];
+  return fingerprintOf([name, scope ?? null, key, ...owners], readable);
 }
 
 export interface KeyIdentity extends Address {
@@ -69,11 +83,12 @@ function addressOf(
   const scope = route && scopeOf(route, scopeFunction === 'default' ? undefined : scopeFunction);
   const tenant = naming.tenant === false ? undefined : tenantOf(call);
   const instance = perInstance ? instanceToken(call) : undefined;
-  const owners = (tenant ?? instance) === undefined ? [] : [{ tenant, instance }];
+  const parts = { key, scope, tenant, instance };
   const hasOwnScope = typeof scopeFunction === 'function';
   const saysWho = hasOwnScope || (naming.tenant !== false && hasTenants(call));
   return {
-    key: fingerprintOf([name, scope ?? null, key, ...owners], readable),
+    key: hashOfKey(name, parts),
+    parts,
     ...fingerprintsOf(settings, call, { key, isIdentified: scope !== undefined, saysWho }),
   };
 }

@@ -12,7 +12,7 @@ export interface ClaimReply {
 }
 
 /** All who only look at a key do so as one owner, so that they are not in each other's way. */
-const LOOKING = { owner: 'look', leaseMs: 1, ttlMs: 1 };
+const LOOKING = { owner: 'look', leaseMs: 1, ttlMs: 1, label: undefined };
 
 /** Claims a call's key, and makes sure that no record of it lies under earlier settings. */
 export class KeyClaim {
@@ -30,17 +30,18 @@ export class KeyClaim {
 
     const mirrors: IdempotencyClaim[] = [];
     const claim = { ...own.claim, mirrors };
+    const steps = [...(own.answer.steps ?? [])];
     let found: ClaimReply | undefined;
     try {
       for (const address of this.identity.earlier) {
-        found = await this.lookAt(address, terms, own.answer.recovered, mirrors);
+        found = await this.lookAt(address, terms, own.answer.recovered, { mirrors, steps });
         if (found) break;
       }
     } catch (error) {
       void this.client.release(claim);
       throw error;
     }
-    if (!found) return { claim, answer: own.answer };
+    if (!found) return { claim, answer: { ...own.answer, steps } };
     await this.client.release(claim);
     return found;
   }
@@ -67,7 +68,7 @@ export class KeyClaim {
     address: EarlierAddress,
     terms: IdempotencyClaim,
     isRecovered: boolean,
-    mirrors: IdempotencyClaim[],
+    { mirrors, steps }: { mirrors: IdempotencyClaim[]; steps: string[] },
   ): Promise<ClaimReply | undefined> {
     const { isAssumed, isShared } = address;
     const reply = await this.claimAt(address, {
@@ -76,12 +77,19 @@ export class KeyClaim {
       takeOver: false,
     });
     const { answer, claim } = reply;
-    if (answer.state === 'claimed') {
+    if (answer.state === 'claimed' && !isAssumed) {
       // It is held, so that an instance which still has the earlier settings finds it.
-      if (isAssumed) await this.client.release(claim);
-      else mirrors.push(claim);
+      mirrors.push(claim);
+      steps.push(...(answer.steps ?? []));
       return undefined;
     }
+    if (answer.state === 'claimed' && !answer.steps) {
+      await this.client.release(claim);
+      return undefined;
+    }
+    // Steps that may be another tenant's can be neither used nor ignored.
+    if (answer.state === 'claimed')
+      await this.client.leaveUnknown({ ...claim, ttlMs: terms.ttlMs });
     const isOthers =
       answer.state === 'mismatch' ||
       (answer.state === 'done' && provenanceIn(answer.record)?.isOwned === true);

@@ -1,16 +1,24 @@
 import { ownErrorIn } from '../../classify/classify.js';
-import { marks } from '../../classify/errors.js';
+import { marks, ResilienceConfigError } from '../../classify/errors.js';
 import { isHttpException } from '../../classify/http-errors.js';
 import type { Services } from '../../contract/index.js';
 import { ClassRegistry } from './class-registry.js';
 import type { IdempotentSettings } from './idempotency.options.js';
-import type { Provenance } from './provenance.js';
-import { readRecord, type Recordable, type Replayable, writeRecord } from './record.js';
+import {
+  readRecord,
+  type Recordable,
+  type Replayable,
+  type Signature,
+  writeRecord,
+} from './record.js';
+
+/** There is always room for a step that returns no more than an id. */
+const SMALL_STEP_BYTES = 200;
 
 /** Decides which of one method's outcomes are kept, and turns them into records and back. */
 export class RecordSerializer {
   private readonly classes: ClassRegistry;
-  private readonly caller: Provenance | undefined;
+  private readonly signature: (() => Signature) | undefined;
 
   constructor(
     private readonly settings: IdempotentSettings,
@@ -26,8 +34,8 @@ export class RecordSerializer {
   }
 
   /** One whose records say which call made them. */
-  signing(caller: Provenance | undefined): RecordSerializer {
-    return Object.assign(Object.create(this) as RecordSerializer, { caller });
+  signing(signature: () => Signature): RecordSerializer {
+    return Object.assign(Object.create(this) as RecordSerializer, { signature });
   }
 
   /** A sender that cannot choose a new key must get past a refusal, as of a bad signature. */
@@ -61,13 +69,40 @@ export class RecordSerializer {
 
   write(outcome: Recordable): string {
     return writeRecord(
-      { ...outcome, caller: this.caller },
+      { ...outcome, ...this.signature?.() },
       this.classes,
       this.settings.maxResultBytes,
       (reason) => {
         this.services.log.warnOnce(
           `A result of ${this.method} cannot be replayed, as ${reason}. ` +
             'Duplicates do not run, and get RECORD_UNREADABLE.',
+        );
+      },
+    );
+  }
+
+  /** A step's result, in what is left of `maxResultBytes` after the steps before it. */
+  writeStep(name: string, content: unknown, usedBytes: number): string {
+    const maxBytes = Math.max(SMALL_STEP_BYTES, this.settings.maxResultBytes - usedBytes);
+    return writeRecord({ kind: 'value', content }, this.classes, maxBytes, (reason) => {
+      this.services.log.warnOnce(
+        `The step "${name}" of ${this.method} cannot be replayed, as ${reason}. ` +
+          'A call that would resume after it gets RECORD_UNREADABLE.',
+        `${this.method} step ${reason.slice(0, 20)}`,
+      );
+    });
+  }
+
+  /** Throws if the value could not be replayed. */
+  writeWhole(content: unknown): string {
+    return writeRecord(
+      { kind: 'value', content },
+      this.classes,
+      this.settings.maxResultBytes,
+      (reason) => {
+        throw new ResilienceConfigError(
+          this.settings.name,
+          `the value cannot be stored, as ${reason}.`,
         );
       },
     );

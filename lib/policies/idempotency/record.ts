@@ -1,9 +1,11 @@
 import { messageOf, type ResponseHead, type WholeResponse } from '../../contract/index.js';
 import type { ClassRegistry } from './class-registry.js';
+import { isSealed } from './encryption.js';
 import type { Provenance } from './provenance.js';
 import { decodeValue, type Encoded, encodeValue } from './value-codec.js';
 
 export const RECORD_VERSION = 1;
+export const NO_KEY = 'it is encrypted, and no key in `idempotency.encryption` opens it';
 
 /** How a run ended. `values` is all that an Observable emitted. */
 export interface Result {
@@ -22,15 +24,28 @@ interface Unreadable {
   readonly reason: string;
 }
 
-export type Recordable = (Replayable | Unreadable) & { readonly caller?: Provenance };
+/** A step's name, and when it finished. */
+export type StepTime = readonly [name: string, at: number];
+
+/** What a record says of the call that made it. */
+export interface Signature {
+  readonly caller?: Provenance;
+  readonly steps?: readonly StepTime[];
+}
+
+export type Recordable = (Replayable | Unreadable) & Signature;
 
 type Stored =
   | { kind: Result['kind']; content: Encoded; head?: ResponseHead; degraded?: readonly string[] }
   | ({ kind: 'response'; body: string } & ResponseHead)
   | Unreadable;
 
-function versioned({ caller }: Recordable, stored: Stored): string {
-  return JSON.stringify({ v: RECORD_VERSION, caller, ...stored });
+function versioned({ caller, steps }: Signature, stored: Stored): string {
+  return JSON.stringify({ v: RECORD_VERSION, caller, steps, ...stored });
+}
+
+export function unreadableRecord(reason: string): string {
+  return versioned({}, { kind: 'unreadable', reason });
 }
 
 function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: number): string {
@@ -48,10 +63,13 @@ function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: numbe
       head,
       degraded,
     });
-    const callerBytes = outcome.caller
-      ? Buffer.byteLength(`"caller":${JSON.stringify(outcome.caller)},`)
-      : 0;
-    if (Buffer.byteLength(record) - callerBytes <= maxBytes) return record;
+    const bytes = Buffer.byteLength(record);
+    if (bytes <= maxBytes) return record;
+    // The signature does not count.
+    const { caller, steps } = outcome;
+    const signatureBytes =
+      Buffer.byteLength(JSON.stringify({ v: 0, caller, steps })) - '{"v":0}'.length;
+    if (bytes - signatureBytes <= maxBytes) return record;
   }
   throw new Error(`it is larger than maxResultBytes (${maxBytes})`);
 }
@@ -74,6 +92,7 @@ export function writeRecord(
 
 /** Throws, with the reason, if the result cannot be restored whole. */
 export function readRecord(text: string, registry: ClassRegistry): Replayable {
+  if (isSealed(text)) throw new Error(NO_KEY);
   const record = JSON.parse(text) as Stored & { v: number };
   if (record.v !== RECORD_VERSION) throw new Error(`its format version is ${record.v}`);
   switch (record.kind) {

@@ -7,6 +7,7 @@ import {
   type Outbound,
   type ResponseHead,
   type ResponseListener,
+  routeOf,
 } from '../../contract/index.js';
 import { ignore } from '../../util/objects.js';
 import type { ExclusiveRuns } from './exclusive-runs.js';
@@ -15,6 +16,20 @@ import type { RecordSerializer } from './record-serializer.js';
 import type { Recordable, Result } from './record.js';
 
 const unreadable = (reason: string): Recordable => ({ kind: 'unreadable', reason });
+
+function labelsIn({ headers }: ResponseHead): ResponseHead['headers'] {
+  return headers['x-degraded'] ? { 'x-degraded': headers['x-degraded'] } : {};
+}
+
+function changesBetween(before: ResponseHead, after: ResponseHead): Partial<ResponseHead> {
+  const changed = Object.entries(after.headers).filter(
+    ([name, value]) => name !== 'x-degraded' && String(value) !== String(before.headers[name]),
+  );
+  return {
+    status: after.status === before.status ? undefined : after.status,
+    headers: Object.fromEntries(changed),
+  };
+}
 
 /** What becomes of a claim once its runs are over: a record, a free key or an unknown outcome. */
 export class Settlement {
@@ -42,14 +57,17 @@ export class Settlement {
 
   protected async settle(): Promise<void> {
     const { held, records } = this;
-    const { last, uncertain, transactions, isBarred } = this.runs;
-    if (transactions?.committed) held.end();
+    const { last, inDoubt, transactions, isBarred } = this.runs;
+    if (transactions?.committed) {
+      if (!held.isParked) held.end();
+    }
     // A commit may be in doubt, and its record must not be written over.
     else if (transactions && held.lost) await held.free(false);
-    else if (last && this.isKept(last)) await held.save(records.write(this.recordable(last)));
+    else if (last && this.isKept(last))
+      await held.save(records.write(this.recordable(last)), last.kind !== 'error');
     else if (isBarred)
       await held.save(records.write(unreadable('it was refused a downstream key')));
-    else await held.free(uncertain);
+    else await held.free(inDoubt);
   }
 
   protected isKept({ kind, content }: Result): boolean {
@@ -66,7 +84,8 @@ export class RouteSettlement extends Settlement {
   /** The outcome that is on its way to becoming a response. */
   private awaited: Result | undefined;
   private stopAwaiting = ignore;
-  private responded = false;
+  /** The head of the response, once that has been made. */
+  private sent: ResponseHead | undefined;
   private recorded = false;
   /** The head as it stood, once the response is to be a timeout's, a fallback's or a failure's. */
   private disowned: ResponseHead | undefined;
@@ -89,20 +108,27 @@ export class RouteSettlement extends Settlement {
   }
 
   override annotate(result: Result): Result {
-    const head = this.disowned ?? this.outbound.head();
-    if (!this.responded && !this.disowned) return { ...result, head };
-    // The head is another answer's by now, but a late result is still built on what fell back.
-    const degraded = head.headers['x-degraded'];
-    if (!degraded) return result;
-    return { ...result, head: { status: this.usualStatus, headers: { 'x-degraded': degraded } } };
+    const { sent, disowned } = this;
+    const current = this.outbound.head();
+    if (!sent && !disowned) return { ...result, head: current };
+
+    // The response is another's by now. The handler's is what it had set, and has tried to set since.
+    const before = disowned ?? { status: this.usualStatus, headers: labelsIn(current) };
+    const since = sent ? changesBetween(sent, current) : undefined;
+    const dropped = routeOf(this.call)?.writer?.dropped;
+    const status = dropped?.status ?? since?.status ?? before.status;
+    const headers = { ...before.headers, ...since?.headers, ...dropped?.headers };
+    return { ...result, head: { status, headers } };
   }
 
   override conclude(outcome: Result): Promise<void> | undefined {
     const { runs, held } = this;
     const isMethods = !runs.running && runs.last && Object.is(runs.last.content, outcome.content);
     const inDoubt = runs.transactions && !runs.transactions.committed && held.lost;
-    if (this.responded || !isMethods || inDoubt || !this.isKept(outcome)) {
-      this.disowned = this.outbound.head();
+    if (this.sent || !isMethods || inDoubt || !this.isKept(outcome)) {
+      this.disowned = this.sent
+        ? { status: this.usualStatus, headers: labelsIn(this.sent) }
+        : this.outbound.head();
       return super.conclude(outcome);
     }
 
@@ -125,7 +151,7 @@ export class RouteSettlement extends Settlement {
     if (this.recorded) return;
     const { failure, runs } = this;
     if (!failure) return super.settle();
-    const mayHaveActed = runs.uncertain || runs.effects.inDoubt;
+    const mayHaveActed = runs.inDoubt || runs.effects.inDoubt;
     await this.held.free(mayHaveActed || this.records.isUnknown(failure));
   }
 
@@ -136,7 +162,7 @@ export class RouteSettlement extends Settlement {
   }
 
   private readonly onResponse: ResponseListener = ({ body, ...head }) => {
-    this.responded = true;
+    this.sent = head;
     this.stopAwaiting();
     if (this.disowned) return undefined;
     if (!this.isAnswer(head)) return this.awaited && this.settle();

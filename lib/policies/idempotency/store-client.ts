@@ -1,8 +1,14 @@
 import { backgroundTimer, now, type Services } from '../../contract/index.js';
 import { TimerList } from '../../support/time/timer-list.js';
 import { ignore } from '../../util/objects.js';
-import type { ClaimResult, IdempotencyClaim, IdempotencyStore } from './idempotency-store.js';
+import {
+  type ClaimResult,
+  type IdempotencyClaim,
+  type IdempotencyStore,
+  NotSentError,
+} from './idempotency-store.js';
 import type { IdempotentSettings } from './idempotency.options.js';
+import { readLabel } from './label.js';
 
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 5000;
@@ -38,23 +44,27 @@ export class StoreClient {
     } catch (error) {
       this.onFailure(error);
       // It may have landed, or may still, with nobody to do the work.
-      void answer
-        .catch(ignore)
-        .then(() => this.bounded(() => this.store.release(claim)).catch(ignore));
+      const undo = (reason: unknown): unknown =>
+        reason instanceof NotSentError ||
+        this.bounded(() => this.store.release(claim)).catch(ignore);
+      void answer.then(undo, undo);
       throw error;
     }
   }
 
   /** Renews the lease until the returned function is called; for hung work, a day or the ttl. */
-  keepAlive(claim: IdempotencyClaim, onLost: () => void): () => Promise<unknown> | undefined {
+  keepAlive(
+    claim: IdempotencyClaim,
+    onAnswer: (isOwner: boolean) => Promise<unknown>,
+  ): () => Promise<unknown> | undefined {
     const endsAt = now() + Math.max(claim.ttlMs, 24 * 3600_000);
     let inFlight: Promise<unknown> | undefined;
     const renew = (): void => {
       if (now() >= endsAt) return;
       timer = this.renewals.start(now(), renew);
-      inFlight = this.withMirrors(claim, (it) => this.store.renew(it)).then((isOwner) => {
-        if (!isOwner) onLost();
-      }, this.onFailure);
+      inFlight = this.withMirrors(claim, (it) => this.store.renew(it))
+        .then(onAnswer)
+        .catch(this.onFailure);
     };
     let timer = this.renewals.start(now(), renew);
     return () => {
@@ -64,11 +74,18 @@ export class StoreClient {
   }
 
   /** Resolves after the first try. If that failed, it goes on trying until `done` is called. */
-  save(claim: IdempotencyClaim, record: string, done: () => void): Promise<void> {
+  save(
+    claim: IdempotencyClaim,
+    record: string,
+    done: () => void,
+    regain?: () => Promise<boolean>,
+  ): Promise<void> {
     const giveUpAt = now() + claim.ttlMs;
+    const complete = (): Promise<boolean> =>
+      this.withMirrors(claim, (it) => this.store.complete(withoutDetails(it), record));
     const attempt = async (retryMs: number): Promise<void> => {
       try {
-        if (!(await this.withMirrors(claim, (it) => this.store.complete(it, record)))) {
+        if (!((await complete()) || ((await regain?.()) && (await complete())))) {
           this.onFailure(new Error('the claim was lost before its result was saved'));
         }
       } catch (error) {
@@ -85,6 +102,13 @@ export class StoreClient {
       done();
     };
     return attempt(FIRST_RETRY_MS);
+  }
+
+  checkpoint(claim: IdempotencyClaim, steps: readonly string[]): Promise<boolean> {
+    return this.withMirrors(
+      claim,
+      async (it) => (await this.store.checkpoint?.(it, steps)) === true,
+    );
   }
 
   /** If either of these fails, the lease lapses by itself, which errs on the safe side. */
@@ -113,7 +137,9 @@ export class StoreClient {
       opened();
       return inTime.then(work);
     };
-    const committed = Promise.resolve().then(() => this.store.transact?.(claim, workIfInTime));
+    const committed = Promise.resolve().then(() =>
+      this.store.transact?.(withoutDetails(claim), workIfInTime),
+    );
     try {
       await Promise.race([inTime, committed]);
     } finally {
@@ -133,7 +159,7 @@ export class StoreClient {
     return this.bounded(async () => (await Promise.all([write(own), ...mirrors.map(write)]))[0]);
   }
 
-  private bounded<T>(operation: () => Promise<T>): Promise<T> {
+  bounded<T>(operation: () => Promise<T>): Promise<T> {
     const { timeouts } = this;
     return new Promise<T>((resolve, reject) => {
       const pending = Promise.resolve(operation());
@@ -145,4 +171,9 @@ export class StoreClient {
       });
     });
   }
+}
+
+/** A result is stored without the caller's own key. */
+function withoutDetails(claim: IdempotencyClaim): IdempotencyClaim {
+  return claim.label ? { ...claim, label: readLabel(claim.label).head } : claim;
 }

@@ -10,9 +10,11 @@ import {
   named,
   type Next,
   obstacleToRepeat,
+  openTransaction,
   RETRY_VETO,
   sleep,
   TIMED_OUT,
+  unlessCancelled,
 } from '../../contract/index.js';
 import { durationOrZero, parse } from '../../support/options.js';
 import type { RetryBudget } from '../../support/retry-budget.js';
@@ -42,6 +44,8 @@ export class RetryLoop {
   private attempt = 1;
   private previousDelayMs: number | undefined;
   private gaveUp = false;
+  /** The transaction around the call has failed, and a retry outside it must start over. */
+  private isLeftToOuter = false;
   private polls = 0;
   private pollingSince: number | undefined;
 
@@ -98,10 +102,16 @@ export class RetryLoop {
   /** Waits and makes the next attempt. Gives nothing if it may not. */
   private async tryAgain(last: Settled): Promise<Settled | undefined> {
     const { call, budget } = this;
+    const error = last.failed ? last.value : undefined;
+    const transaction = openTransaction();
+    if (transaction && (await unlessCancelled(call, () => transaction.isAborted(error)))) {
+      this.isLeftToOuter = true;
+      this.withhold('transaction-aborted', error);
+      return undefined;
+    }
     const circuit = call.reported(CIRCUIT);
     if (this.attempt >= this.settings.attempts || circuit?.state === 'open') return undefined;
 
-    const error = last.failed ? last.value : undefined;
     if (!this.isRepeatable(error, false)) return undefined;
     const delayMs = this.delayAfter(last.value);
     if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
@@ -193,6 +203,7 @@ export class RetryLoop {
 
   private reportFailure(error: unknown): void {
     const { call, attempt } = this;
+    if (this.isLeftToOuter) return;
     // An enclosing call's timeout is that call's own failure, which it may retry.
     if (call.cancellation && call.cancellation !== call.reported(TIMED_OUT)) return;
     if (this.gaveUp || attempt > 1) markExhausted(call, error);

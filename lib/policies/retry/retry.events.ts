@@ -1,7 +1,8 @@
 import type { Obstacle, PolicyEvent } from '../../contract/index.js';
 
 /** Why a retry that was due did not happen. */
-export type WithheldReason = 'budget' | 'retried-below' | 'server-said-no' | Obstacle;
+export type WithheldReason =
+  'budget' | 'retried-below' | 'server-said-no' | 'transaction-aborted' | Obstacle;
 
 export type RetryEvent = PolicyEvent & { readonly error: unknown } & (
     | {
@@ -18,6 +19,8 @@ export const WITHHELD_ADVICE: Record<WithheldReason, string> = {
   budget: 'its retry budget is spent. To allow more, raise `budget`, or set it to false',
   'retried-below': 'an inner retry had already given up on it. To retry it too, set `retryIf`',
   'server-said-no': 'the server asked for no retry. To retry all the same, set `retryIf`',
+  'transaction-aborted':
+    'the transaction around it can only be rolled back. Put a @Retry outside that transaction',
   'response-begun': 'a part of its response had been sent. Retry the call that fetches the data',
   'stream-used': 'a stream among its arguments had been used. Open the stream inside the method',
   'unsafe-write':

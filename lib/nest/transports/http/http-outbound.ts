@@ -16,7 +16,7 @@ export interface Reply {
 }
 
 /** Only these are replayed. The rest belong to one exchange, as cookies and request ids do. */
-const CONTENT_HEADERS = [
+export const CONTENT_HEADERS = [
   'cache-control',
   'content-disposition',
   'content-encoding',

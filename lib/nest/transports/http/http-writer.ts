@@ -5,7 +5,8 @@ import type { ResponseWriter } from '../../../context/inbound.js';
 import type { MethodInvocation } from '../../../context/method-invocation.js';
 import type { Call } from '../../../core/contract.js';
 import { scopes } from '../../../core/scope.js';
-import type { AnyFunction } from '../../../util/objects.js';
+import { type AnyFunction, isObject } from '../../../util/objects.js';
+import { CONTENT_HEADERS } from './http-outbound.js';
 
 const HEAD_METHODS = ['setHeader', 'setHeaders', 'appendHeader', 'removeHeader', 'flushHeaders'];
 const RAW_METHODS = [...HEAD_METHODS, 'writeHead', 'write', 'end'];
@@ -16,12 +17,16 @@ const DESCRIBES_BODY =
   /^(content-(type|length|encoding|range|disposition|language|location)|etag|last-modified)$/;
 
 /** Makes each of these methods do nothing, but call back, while `isDropped()`. */
-export function dropWrites(target: object, isDropped: () => boolean, names = RAW_METHODS): void {
+export function dropWrites(
+  target: object,
+  isDropped: (method: string, args: unknown[]) => boolean,
+  names = RAW_METHODS,
+): void {
   for (const name of names) {
     const method = Reflect.get(target, name) as AnyFunction | undefined;
     if (!method) continue;
     Reflect.set(target, name, (...args: unknown[]) => {
-      if (!isDropped()) return method.apply(target, args);
+      if (!isDropped(name, args)) return method.apply(target, args);
       const callback = args.at(-1);
       if (typeof callback === 'function') process.nextTick(callback);
       // As on a closed response, so that an endless source is not read for ever.
@@ -39,6 +44,9 @@ function isInCutAttempt(handler: MethodInvocation | undefined): boolean {
 }
 
 export class HttpWriter implements ResponseWriter {
+  readonly dropped: { status?: number; headers: Record<string, string | string[]> } = {
+    headers: {},
+  };
   private isGuarded = false;
   private handler: MethodInvocation | undefined;
 
@@ -63,9 +71,17 @@ export class HttpWriter implements ResponseWriter {
     if (this.isGuarded) return;
     this.isGuarded = true;
     const { reply, response } = this;
-    const isDropped = (): boolean => response.writableEnded || isInCutAttempt(this.handler);
+    const isDropped = (method: string, args: unknown[]): boolean => {
+      const isLate = response.writableEnded || isInCutAttempt(this.handler);
+      if (isLate) this.noteDropped(method, args);
+      return isLate;
+    };
     dropWrites(response, isDropped);
-    dropWrites(reply, () => this.handler !== undefined && isDropped(), REPLY_METHODS);
+    dropWrites(
+      reply,
+      (...write) => this.handler !== undefined && isDropped(...write),
+      REPLY_METHODS,
+    );
   }
 
   mark(): () => void {
@@ -93,5 +109,18 @@ export class HttpWriter implements ResponseWriter {
     // `stream.pipe(response)` returns the response.
     if (this.begun || value === this.reply || value === this.response) return;
     this.adapter.reply(this.reply, value);
+  }
+
+  private noteDropped(method: string, [first, second]: unknown[]): void {
+    if (method === 'status' || method === 'code') this.dropped.status = Number(first);
+    if (method !== 'setHeader' && method !== 'header') return;
+    for (const [name, value] of Object.entries(
+      isObject(first) ? first : { [String(first)]: second },
+    )) {
+      if (!CONTENT_HEADERS.includes(name.toLowerCase())) continue;
+      this.dropped.headers[name.toLowerCase()] = Array.isArray(value)
+        ? value.map(String)
+        : String(value);
+    }
   }
 }

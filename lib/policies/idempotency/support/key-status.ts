@@ -1,0 +1,52 @@
+import { guarded } from '../../../util/objects.js';
+import type { StoredKey } from '../idempotency-store.js';
+import { type Details, readLabel } from '../label.js';
+import type { Signature, StepTime } from '../record.js';
+import { timeIn } from '../steps/journal.js';
+
+/** What is known of one key. A key that an earlier release claimed has only `id`, `state` and `expiresAt`. */
+export interface KeyStatus extends Details {
+  /** The key's hash, which names it in events and logs. */
+  readonly id: string;
+  /** `failed`: it failed in a known way, and a repeat will resume after its finished steps. */
+  readonly state: 'running' | 'done' | 'unknown' | 'failed';
+  /** When its latest run began. */
+  readonly startedAt?: Date;
+  readonly finishedAt?: Date;
+  readonly expiresAt: Date;
+  /** Those that have finished, in order. */
+  readonly steps: readonly { readonly name: string; readonly finishedAt: Date }[];
+}
+
+function stepsOf({ record, steps }: StoredKey): StepTime[] {
+  const read = (): readonly StepTime[] | undefined =>
+    record === undefined ? steps.map(timeIn) : (JSON.parse(record) as Signature).steps;
+  // A command that was sent twice has added its step twice.
+  return [...new Map(guarded(read))];
+}
+
+export function statusOf(id: string, stored: StoredKey): KeyStatus {
+  const { state } = stored;
+  const { startedAt, ttlMs, details = '{}' } = readLabel(stored.label);
+  const { key, scope, tenant, instance } = guarded(() => JSON.parse(details) as Details) ?? {};
+  const expiresAt = Date.now() + stored.expiresInMs;
+  const finishedAt =
+    state === 'done' && ttlMs ? Math.max(startedAt ?? 0, expiresAt - ttlMs) : undefined;
+  const dateOf = (time: number | undefined): Date | undefined =>
+    time === undefined ? time : new Date(time);
+  const known = {
+    key,
+    scope,
+    tenant,
+    instance,
+    startedAt: dateOf(startedAt),
+    finishedAt: dateOf(finishedAt),
+  };
+  return {
+    id,
+    state,
+    ...Object.fromEntries(Object.entries(known).filter(([, value]) => value !== undefined)),
+    expiresAt: new Date(expiresAt),
+    steps: stepsOf(stored).map(([name, at]) => ({ name, finishedAt: new Date(at) })),
+  };
+}
