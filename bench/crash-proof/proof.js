@@ -8,7 +8,7 @@ import { DURABLE, startRedis } from '../../test/support/servers/redis-server.js'
 import { sendUntilAnswered } from './caller.js';
 import { faultDealer } from './faults.js';
 import { Fleet } from './fleet.js';
-import { judge } from './verdict.js';
+import { judge, judgeSteps } from './verdict.js';
 
 export const MODES = {
   'postgres-transactional': { store: 'postgres', onUnknown: 'rerun', transactional: true },
@@ -16,6 +16,8 @@ export const MODES = {
   'postgres-refuse': { store: 'postgres', onUnknown: 'refuse' },
   'redis-rerun': { store: 'redis', onUnknown: 'rerun' },
   'redis-refuse': { store: 'redis', onUnknown: 'refuse' },
+  'postgres-steps': { store: 'postgres', onUnknown: 'rerun', steps: true },
+  'redis-steps': { store: 'redis', onUnknown: 'rerun', steps: true },
   // The control. Workers that share no store must fail the proof.
   memory: { store: 'memory', onUnknown: 'rerun' },
 };
@@ -72,12 +74,12 @@ async function sendAll({ fleet, dealer, keys, faults, seed, counts }) {
 }
 
 /** The seed fixes the payments and the order of faults. The scheduler decides what each one hits. */
-export async function prove(mode, { keys, faults, workers, seed }) {
+export async function prove(mode, { keys, faults, workers, seed, beside }) {
   const folder = mkdtempSync(join(tmpdir(), 'ballast-ledger-'));
   const ledger = join(folder, 'ledger.jsonl');
   const server = await servers[mode.store]?.();
   const proxy = server && (await startLossyProxy(server));
-  const fleet = new Fleet(workers, { mode, url: proxy?.url, ledger, leaseMs: LEASE_MS });
+  const fleet = new Fleet(workers, { mode, url: proxy?.url, ledger, leaseMs: LEASE_MS, beside });
   const counts = { requests: 0, unanswered: 0 };
   const random = seededRandom(seed);
   const dealer = faultDealer({ fleet, server, proxy, mode, leaseMs: LEASE_MS, random, counts });
@@ -96,9 +98,11 @@ export async function prove(mode, { keys, faults, workers, seed }) {
     await dealer.finished();
     await fleet.stop();
 
-    const runs = readRuns(ledger);
+    const lines = readRuns(ledger);
+    const runs = lines.filter(({ step }) => !step);
     const effects = mode.transactional ? await query(server, 'SELECT * FROM effects') : runs;
     const verdict = judge(mode, effects, answers);
+    const steps = mode.steps && judgeSteps(lines.filter(({ step }) => step));
     return {
       keys: answers.size,
       ...counts,
@@ -106,7 +110,8 @@ export async function prove(mode, { keys, faults, workers, seed }) {
       runs: runs.length,
       recoveredRuns: runs.filter(({ recovered }) => recovered).length,
       ...verdict,
-      violations: [...fleet.crashes, ...verdict.violations],
+      ...steps,
+      violations: [...fleet.crashes, ...verdict.violations, ...(steps?.violations ?? [])],
     };
   } finally {
     await fleet.stop();

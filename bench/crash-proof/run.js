@@ -1,4 +1,6 @@
 // npm run crash-proof -- [mode…] [--keys N] [--faults N] [--workers N] [--seed N] [--json]
+//   [--beside <the dist folder of another build, inside this project>]
+import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { MODES, prove } from './proof.js';
 
@@ -11,6 +13,7 @@ const { values, positionals } = parseArgs({
     faults: { type: 'string', default: '32' },
     workers: { type: 'string', default: '3' },
     seed: { type: 'string', default: '1' },
+    beside: { type: 'string' },
     json: { type: 'boolean', default: false },
   },
 });
@@ -20,7 +23,7 @@ function refuse(problem) {
   process.exit(2);
 }
 
-const size = {};
+const size = { beside: values.beside && resolve(values.beside) };
 for (const [option, least] of Object.entries(LEAST)) {
   size[option] = Number(values[option]);
   if (!Number.isInteger(size[option]) || size[option] < least) {

@@ -33,3 +33,26 @@ export function judge(mode, ledger, answers) {
   }
   return verdict;
 }
+
+/** `lines` are in the order in which they were written: one when a step runs, and one when it has finished. */
+export function judgeSteps(lines) {
+  const verdict = { stepRuns: 0, stepsRerun: 0, stepsReplayed: 0, violations: [] };
+  const steps = new Map();
+  for (const { key, step, id, finished, recovered } of lines) {
+    const name = `${key}, ${step}`;
+    const seen = steps.get(name) ?? { runs: 0 };
+    steps.set(name, seen);
+    const object = (problem) => verdict.violations.push(`${name}: ${problem}`);
+    if (finished) {
+      if (seen.result) verdict.stepsReplayed++;
+      if ((seen.result ??= id) !== id) object('finished with two results');
+      continue;
+    }
+    verdict.stepRuns++;
+    if (seen.runs++ > 0) verdict.stepsRerun++;
+    if (seen.result) object('ran again after it had finished');
+    if (!recovered && (seen.unexcused = (seen.unexcused ?? 0) + 1) > 1)
+      object('ran again in silence');
+  }
+  return verdict;
+}

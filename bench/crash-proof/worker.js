@@ -6,12 +6,14 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { Body, Controller, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
-import { currentCall, Idempotent, MemoryIdempotencyStore } from 'nestjs-ballast';
-import { ResilienceModule, Retry } from 'nestjs-ballast';
-import { currentTransaction, PostgresIdempotencyStore } from 'nestjs-ballast/postgres';
-import { RedisIdempotencyStore } from 'nestjs-ballast/redis';
 
-const { mode, url, ledger, leaseMs, index } = JSON.parse(process.argv[2]);
+const { mode, url, ledger, leaseMs, index, beside } = JSON.parse(process.argv[2]);
+// As in a rolling deploy, every second worker may run another build.
+const load = (entry) =>
+  import(beside && index % 2 ? `${beside}/esm${entry}/index.js` : `nestjs-ballast${entry}`);
+const { currentCall, Idempotent, MemoryIdempotencyStore, ResilienceModule, Retry } = await load('');
+const { currentTransaction, PostgresIdempotencyStore } = await load('/postgres');
+const { RedisIdempotencyStore } = await load('/redis');
 const { onUnknown, transactional = false } = mode;
 const ignore = () => undefined;
 process.on('disconnect', () => process.exit());
@@ -32,13 +34,29 @@ const stores = {
   },
 };
 
+const note = (line) => appendFileSync(ledger, `${JSON.stringify(line)}\n`);
+
+async function takeSteps(key, pauseMs) {
+  for (const step of ['reserve', 'charge', 'ship']) {
+    const id = await currentCall().step(step, async () => {
+      note({ key, step, recovered: currentCall().recovered });
+      await delay(pauseMs / 4);
+      return randomUUID();
+    });
+    note({ key, step, id, finished: true });
+    // Most kills and freezes land here, between two steps.
+    await delay(pauseMs);
+  }
+}
+
 class Payments {
   async charge({ key, pauseMs, failsOnce }) {
     const { recovered, attempt } = currentCall();
     const effect = { key, id: randomUUID(), recovered };
     // The pauses give a crash room to land on either side of the effect.
     await delay(pauseMs);
-    appendFileSync(ledger, `${JSON.stringify(effect)}\n`);
+    if (mode.steps) await takeSteps(key, pauseMs);
+    note(effect);
     if (transactional) {
       await currentTransaction().query('INSERT INTO effects VALUES ($1, $2)', [key, effect.id]);
       if (failsOnce && attempt === 1) throw new Error('Failed after its write');

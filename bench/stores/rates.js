@@ -6,20 +6,20 @@ import { bidFor, callsOf, median, newKey, RESULT } from './workload.js';
 
 const AT_ONCE = 32;
 
-async function perSecond(bids, call) {
+export async function perSecond(bids, call, atOnce = AT_ONCE) {
   const queue = bids.values();
   const startedAt = performance.now();
-  const lanes = Array.from({ length: AT_ONCE }, async () => {
+  const lanes = Array.from({ length: atOnce }, async () => {
     for (const bid of queue) await call(bid);
   });
   await Promise.all(lanes);
   return (1000 * bids.length) / (performance.now() - startedAt);
 }
 
-async function bootPayments(store) {
+export async function bootPayments(store, work = () => RESULT) {
   class Payments {
     async charge() {
-      return RESULT;
+      return work();
     }
   }
   const { prototype } = Payments;

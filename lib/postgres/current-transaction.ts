@@ -17,11 +17,15 @@ export class AttemptTransaction extends Transaction {
   }
 }
 
-/** The nearest one, even if it has ended. The other copy of this package has another class for it. */
-export function nearestAttempt(): AttemptTransaction | undefined {
-  let found = transactionContext();
-  while (found && !('session' in found)) found = found.outer;
-  return found as AttemptTransaction | undefined;
+/** By shape, as the other copy of this package has another class for it. */
+export function isAttempt(transaction: Transaction): transaction is AttemptTransaction {
+  return 'session' in transaction;
+}
+
+/** The nearest one, even if it has ended. */
+function nearestAttempt(): AttemptTransaction | undefined {
+  for (let at = transactionContext(); at; at = at.outer) if (isAttempt(at)) return at;
+  return undefined;
 }
 
 /**

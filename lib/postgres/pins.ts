@@ -9,6 +9,8 @@ import type { Table } from './table.js';
 interface Pin {
   /** Steps that wait for the row. */
   steps: string;
+  /** The row, if it was moved into the transaction. */
+  withdrawn?: string[];
   /** Set once its transaction has ended, until the row is as it was. */
   unpinning?: Promise<void>;
 }
@@ -62,9 +64,8 @@ export class Pins {
   ): Promise<boolean> {
     const { key, owner, fingerprint, leaseMs, ttlMs } = claim;
     const pin: Pin = { steps: '' };
-    let withdrawn: unknown[] | undefined;
     const unpin = async (): Promise<void> => {
-      if (withdrawn) await this.table.run(this.sql.restore, withdrawn);
+      if (pin.withdrawn) await this.table.run(this.sql.restore, pin.withdrawn);
       if (pin.steps) await this.table.run(this.sql.checkpoint, [key, owner, pin.steps]);
     };
     this.byOwner.set(idOf(claim), pin);
@@ -80,8 +81,8 @@ export class Pins {
     // The method has not begun, so a rival that gets in between these two statements does no harm.
     const [row] = (await this.table.run(this.sql.withdraw, [key, owner])).rows;
     if (!row) return false;
-    withdrawn = [key, row.owner, fingerprint, row.state, leaseMs, leaseMs + ttlMs].map(String);
-    return firstRow(await query(insertClaim(table), withdrawn)) !== undefined;
+    pin.withdrawn = [key, row.owner, fingerprint, row.state, leaseMs, leaseMs + ttlMs].map(String);
+    return firstRow(await query(insertClaim(table), pin.withdrawn)) !== undefined;
   }
 }
 

@@ -5,7 +5,7 @@ import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store
 import { firstRow, oneAtATime, queryOf } from '../support/sql.js';
 import { Attempt, type Opened } from './attempt.js';
 import { ConnectionSlots } from './connection-slots.js';
-import type { AttemptTransaction } from './current-transaction.js';
+import { type AttemptTransaction, isAttempt } from './current-transaction.js';
 import type { Pins } from './pins.js';
 import { PoolTransaction, rolledBackAtCommit } from './pool-transaction.js';
 import { type PostgresPool, sizeOf } from './postgres-client.js';
@@ -73,8 +73,7 @@ export class Transactions {
   /** An adapter may open a new transaction inside ours. The pool knows of no others. */
   private ownAmong(around: Transaction | undefined): AttemptTransaction | undefined {
     for (let at = around; at; at = this.adapter ? at.parent : at.outer) {
-      const attempt = at as AttemptTransaction;
-      if (attempt.store === this.pins && at.isOpen) return attempt;
+      if (isAttempt(at) && at.store === this.pins && at.isOpen) return at;
     }
     return undefined;
   }

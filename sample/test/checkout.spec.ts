@@ -1,5 +1,7 @@
 import { expect, it, vi } from 'vitest';
+import { BackendClient } from '../src/backends/backend.client.js';
 import { PaymentsService } from '../src/checkout/payments.service.js';
+import { WarehouseService } from '../src/checkout/warehouse.service.js';
 import { config } from '../src/config.js';
 import { OrdersRepository } from '../src/orders/orders.repository.js';
 import { openShop } from './open-shop.js';
@@ -28,10 +30,27 @@ it('charges once for duplicates that arrive together', async () => {
 });
 
 it("charges once when the gateway's answer is lost", async () => {
-  const { kit, checkOut, charges } = await openCheckout();
-  kit.fail('gateway', { afterWork: true, times: 1 });
+  const { app, checkOut, charges } = await openCheckout();
+  const backends = app.get(BackendClient);
+  const post = backends.post.bind(backends);
+  vi.spyOn(backends, 'post').mockImplementationOnce(async (...request) => {
+    await post(...request);
+    throw Object.assign(new Error('read ECONNRESET'), { code: 'ECONNRESET' });
+  });
   expect(await checkOut()).toMatchObject({ status: 201, body: paid });
   expect(await charges()).toMatchObject([{ id: 'ch_1', requests: 2 }]);
+});
+
+it('resumes at shipping, and neither reserves nor charges again', async () => {
+  const { app, checkOut, order, charges } = await openCheckout();
+  const reserve = vi.spyOn(app.get(WarehouseService), 'reserve');
+  const ship = vi.spyOn(app.get(WarehouseService), 'ship').mockRejectedValue(new Error('closed'));
+  expect((await checkOut()).status).toBe(202);
+
+  ship.mockRestore();
+  await expect.poll(order).toMatchObject(paid);
+  expect(reserve).toHaveBeenCalledTimes(1);
+  expect(await charges()).toMatchObject([{ requests: 1 }]);
 });
 
 it.each([

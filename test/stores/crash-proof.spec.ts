@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { describe, expect, it } from '@jest/globals';
-import { violationOf } from '../../bench/crash-proof/verdict.js';
+import { judgeSteps, violationOf } from '../../bench/crash-proof/verdict.js';
 import { describePostgres } from '../support/postgres.js';
 import { describeRedis } from '../support/redis.js';
 
@@ -27,7 +27,20 @@ async function proveUnderEveryFault(mode: string) {
   return result;
 }
 
+function runsNoFinishedStepTwice(mode: string) {
+  it(
+    'runs no finished step twice',
+    async () => {
+      const { never, stepRuns, stepsRerun } = await proveUnderEveryFault(mode);
+      expect([never, stepRuns - stepsRerun]).toEqual([0, 3 * KEYS]);
+    },
+    PATIENCE_MS,
+  );
+}
+
 describePostgres('through crashes, PostgreSQL', () => {
+  runsNoFinishedStepTwice('postgres-steps');
+
   it(
     'shows exactly one effect a key in transactional mode',
     async () => {
@@ -50,6 +63,8 @@ describePostgres('through crashes, PostgreSQL', () => {
 });
 
 describeRedis('through crashes, Redis', () => {
+  runsNoFinishedStepTwice('redis-steps');
+
   it(
     'repeats an effect only in a run marked recovered',
     async () => {
@@ -71,6 +86,16 @@ describe('the proof', () => {
     },
     PATIENCE_MS,
   );
+
+  const [run, finish] = [{ recovered: true }, { finished: true, id: 'a' }];
+
+  it.each([
+    [[run, finish, run], 'after it had finished'],
+    [[{}, {}], 'in silence'],
+    [[run, finish, { ...finish, id: 'b' }], 'two results'],
+  ])('objects to the steps %j', (lines, objection) => {
+    expect(judgeSteps(lines).violations).toEqual([expect.stringMatching(objection)]);
+  });
 
   const [first, rerun] = [{ id: 'a' }, { id: 'b', recovered: true }];
   const replayOf = ({ id }) => ({ status: 201, id, replayed: true });

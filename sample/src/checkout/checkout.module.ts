@@ -4,10 +4,11 @@ import { OrdersModule } from '../orders/orders.module.js';
 import { CheckoutController } from './checkout.controller.js';
 import { CheckoutService } from './checkout.service.js';
 import { PaymentsService } from './payments.service.js';
+import { WarehouseService } from './warehouse.service.js';
 
 @Module({
   imports: [BackendsModule, OrdersModule],
   controllers: [CheckoutController],
-  providers: [CheckoutService, PaymentsService],
+  providers: [CheckoutService, PaymentsService, WarehouseService],
 })
 export class CheckoutModule {}

@@ -53,7 +53,9 @@ export class Steps implements StepRunner {
 
   /** Whether some step may have had an effect that the next run would not know of. */
   get inDoubt(): boolean {
-    return [...this.byName.values()].some((it) => it.isUnknown ?? it.running ?? it.awaits);
+    return [...this.byName.values()].some(
+      (it) => (it.isUnknown ?? it.running ?? it.awaits) !== undefined,
+    );
   }
 
   get times(): StepTime[] | undefined {
