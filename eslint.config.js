@@ -25,8 +25,9 @@ const MAY_IMPORT = {
       FOR_POLICIES,
     ]),
   ),
-  pipeline: BELOW_PIPELINE,
-  nest: [...BELOW_PIPELINE, 'pipeline'],
+  consumers: BELOW_PIPELINE,
+  pipeline: [...BELOW_PIPELINE, 'consumers'],
+  nest: [...BELOW_PIPELINE, 'consumers', 'pipeline'],
 };
 const zones = Object.entries(MAY_IMPORT).map(([room, others]) => ({
   target: `./lib/${room}`,

@@ -37,6 +37,9 @@ export {
   Timeout,
 } from './nest/decorators/policy.decorators.js';
 
+export { AutoAck } from './nest/decorators/auto-ack.decorator.js';
+export type { AutoAckOptions } from './consumers/auto-ack.options.js';
+
 export { policyDecorator } from './nest/decorators/apply-policy.js';
 
 export { afterCommit } from './context/after-commit.js';

@@ -27,6 +27,8 @@ export interface MethodSite extends Site {
   readonly cancelOn?: CancelOnOptions;
   /** False if `currentCall()` would have nothing to tell of its policies. */
   readonly needsContext?: boolean;
+  /** Whether something answers in its place when it fails. */
+  readonly hasFallback?: boolean;
   readonly stats?: MethodStats;
 }
 

@@ -63,7 +63,8 @@ const READY_OPTIONS = Symbol('ready options');
     {
       provide: SHUTDOWN,
       inject: [BINDING],
-      useFactory: ({ services }: Application): Shutdown => new Shutdown(services),
+      useFactory: ({ services, consumers }: Application): Shutdown =>
+        new Shutdown(services, consumers),
     },
     ResilienceService,
   ],

@@ -127,9 +127,13 @@ export class ResilienceService {
 
   /**
    * Removes one user's idempotency records from the store, and their stale results from this
-   * instance. A duplicate still does not run. `tenant` defaults to that of the code that asks.
+   * instance. A duplicate still does not run.
    */
-  async erase(user: { scope: Tenant | object; tenant?: Tenant | null }): Promise<Erased> {
+  async erase(user: {
+    scope: Tenant | object;
+    /** `null` for none. Default: the tenant of the code that asks. */
+    tenant?: Tenant | null;
+  }): Promise<Erased> {
     const { scope: given, tenant: named = currentCall().tenant } = Object(user) as Partial<
       typeof user
     >;

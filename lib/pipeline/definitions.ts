@@ -1,4 +1,5 @@
 import { ResilienceConfigError } from '../classify/errors.js';
+import type { MessageEvent } from '../consumers/events.js';
 import type { PolicyDefinition } from '../contract/definition.js';
 import type { FleetEvent } from '../fleet/fleet-link.js';
 import type { BulkheadEvent } from '../policies/bulkhead/bulkhead.policy.js';
@@ -47,7 +48,8 @@ type CallEvent =
   | BulkheadEvent;
 
 /** Something a policy did. Those that belong to a call also name its `method`. */
-export type ResilienceEvent = (CallEvent & { readonly method: string }) | BreakerEvent | FleetEvent;
+export type ResilienceEvent =
+  (CallEvent & { readonly method: string }) | BreakerEvent | FleetEvent | MessageEvent;
 
 export function kindOf({ kind, key }: PolicyDefinition): string {
   return kind ?? key;

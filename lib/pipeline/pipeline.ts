@@ -66,6 +66,10 @@ export class Pipeline implements MethodSite {
     return given && { ...this.services.cancelOn, ...given };
   }
 
+  get hasFallback(): boolean {
+    return this.description.some(({ kind }) => kind === 'fallback' || kind === 'degrade');
+  }
+
   /** Forgets all that it has counted, cached and learnt. It must be built again. */
   reset(): void {
     this.stats = new MethodStats();

@@ -1,11 +1,13 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { ResilienceConfigError } from '../../classify/errors.js';
+import { Consumers } from '../../consumers/consumers.js';
 import { ApplicationServices } from '../../context/services.js';
 import { kindOf } from '../../pipeline/definitions.js';
 import { checkModuleOptions, type ResilienceModuleOptions } from '../../pipeline/module-options.js';
 import { ignore } from '../../util/objects.js';
 import { type Binding, BINDING, runningApplications } from '../binding.js';
 import { declaredMethods } from '../declaration.js';
+import { adoptProviders, adoptServers } from '../internals/brokers/install-consumers.js';
 import { checkNest } from '../internals/check-nest.js';
 import { DegradationHandlers } from '../internals/degradation-handlers.js';
 import {
@@ -28,6 +30,7 @@ const OPTIONS_WAIT_MS = 30_000;
  */
 export class Application implements Binding {
   readonly services = new ApplicationServices();
+  readonly consumers = new Consumers(this.services);
   runtime: MethodRuntime | undefined;
   private readonly handlers: DegradationHandlers;
   private readonly providers: Providers;
@@ -50,6 +53,7 @@ export class Application implements Binding {
     this.services.providerOf = this.providers.find;
     bindInstances(modules, this, this.providers.note);
     installTransports(modules, allClasses(modules));
+    adoptServers(modules, this.consumers);
   }
 
   configure(options: ResilienceModuleOptions): MethodRuntime {
@@ -82,6 +86,7 @@ export class Application implements Binding {
     installTransports(this.modules, allClasses(this.modules), this.services.tenant !== undefined);
     runtime.adopt(decoratedClasses(this.modules));
     this.checkInstances(runtime);
+    adoptProviders(this.modules, allClasses(this.modules), this.consumers);
     this.hosts = watchTransactionHosts(this.modules);
     await this.handlers.check();
     runningApplications.set(this.services, runtime);

@@ -1,6 +1,7 @@
 // Real timers: a test that has faked the global ones must still be able to close its application.
 import { setTimeout as delay } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
+import type { Consumers } from '../../consumers/consumers.js';
 import type { ApplicationServices } from '../../context/services.js';
 import { ignore } from '../../util/objects.js';
 import type { HttpConnections } from './http-connections.js';
@@ -15,7 +16,7 @@ const BRIEF_MS = 1000;
 const WAITS_SHARE = 1 / 3;
 const POLL_MS = 20;
 
-/** Takes an application out of service: drain, finish the work, end the waits. */
+/** Takes an application out of service: stop its consumers, drain, finish the work, end the waits. */
 export class Shutdown {
   /** Without `drain` the server is left to Nest, as the application may have a delay of its own. */
   settings: { readonly drain?: number; readonly grace: number } = { grace: DEFAULT_GRACE_MS };
@@ -26,11 +27,15 @@ export class Shutdown {
   private signalled = false;
   private gaveUp = false;
 
-  constructor(private readonly services: ApplicationServices) {}
+  constructor(
+    private readonly services: ApplicationServices,
+    private readonly consumers: Consumers,
+  ) {}
 
   /** Runs before any provider is destroyed. */
   async begin(): Promise<void> {
     this.begun = true;
+    this.consumers.stop();
     const signal = latestStopSignal();
     if (signal && signal !== this.signalBeforeBoot) {
       await this.onSignal(signal.name);
@@ -63,6 +68,7 @@ export class Shutdown {
   /** Runs last before Nest closes the server, which waits for every request without a limit. */
   beforeServerCloses(): void {
     this.services.endWaits();
+    this.consumers.closing.fire();
     this.connections?.goAway();
     if (this.signalled && this.settings.drain !== undefined) this.connections?.cutRequests();
   }

@@ -1,17 +1,22 @@
 import { Inject, Optional, type Type } from '@nestjs/common';
 import { defer, from, mergeMap, type Observable } from 'rxjs';
 import { ResilienceConfigError } from '../../classify/errors.js';
+import { currentDelivery } from '../../consumers/delivery.js';
+import { PatientCall } from '../../consumers/patient-call.js';
 import { undeclaredObservable } from '../../context/attempt.js';
 import { currentCall } from '../../context/current-call.js';
 import { callDetached } from '../../context/detached.js';
 import { MethodInvocation } from '../../context/method-invocation.js';
+import type { CallNode } from '../../core/call.js';
 import { isAbortSignal } from '../../core/caller-signal.js';
 import type { Call } from '../../core/contract.js';
 import { observe } from '../../core/invoke.js';
+import { enclosingScope, scopes } from '../../core/scope.js';
 import type { Pipeline } from '../../pipeline/pipeline.js';
-import type { AnyFunction } from '../../util/objects.js';
+import { type AnyFunction, isObject } from '../../util/objects.js';
 import { type Binding, BINDING, currentRuntime, ownRuntime } from '../binding.js';
 import { isOnlyDetached, type MethodDeclaration } from '../declaration.js';
+import { isProcessor } from '../internals/brokers/bullmq.js';
 import { declaredReturn, transportOf } from '../internals/method-traits.js';
 
 type Owner = object & { [BINDING]?: Binding };
@@ -60,6 +65,19 @@ function refuseSubscribers(
   return Object.assign(promise, { pipe: refuse, subscribe: refuse });
 }
 
+/** Set for a call that waits for its turn, in place of refusing a message. */
+function patientCall(
+  pipeline: Pipeline,
+  { key }: MethodDeclaration,
+  self: unknown,
+): PatientCall | undefined {
+  const delivery = currentDelivery();
+  if (!delivery) return undefined;
+  const isProcess = key === 'process' && isObject(self) && isProcessor(self.constructor);
+  const isHandler = (pipeline.isHandler || isProcess) && !enclosingScope(scopes.getStore())?.call;
+  return PatientCall.for(delivery, pipeline, isHandler);
+}
+
 function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
   const work = ({ target, args }: Call): unknown => {
     const { signalIndex } = declaration;
@@ -73,6 +91,15 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
       const pipeline = findPipeline(self, declaration);
       if ('then' in pipeline) return pipeline.then(() => asPromise(self, args));
       const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      const patient = patientCall(pipeline, declaration, self);
+      if (patient) {
+        const tracked = (call: Call): unknown => patient.track(work(call));
+        return patient.promise(() =>
+          patient
+            .watch(new MethodInvocation(pipeline, self, args))
+            .start(pipeline.run, tracked, signal),
+        );
+      }
       const invocation = new MethodInvocation(pipeline, self, args);
       const promise = invocation.start(pipeline.run, work, signal);
       // Once it is known, a caller that is turned away or queued must be told as well.
@@ -89,11 +116,14 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
       const pipeline = findPipeline(self, declaration);
       if ('then' in pipeline) return from(pipeline).pipe(mergeMap(() => asObservable(self, args)));
       const signal = callersSignal(pipeline, args, declaration.signalIndex);
-      return observe(
-        pipeline.run,
-        () => new MethodInvocation(pipeline, self, args).enter(work),
-        signal,
-      );
+      const patient = patientCall(pipeline, declaration, self);
+      const enter = (): CallNode => {
+        const invocation = new MethodInvocation(pipeline, self, args);
+        patient?.watch(invocation);
+        return invocation.enter(work);
+      };
+      const source = observe(pipeline.run, enter, signal);
+      return patient ? patient.observable(source) : source;
     });
 
   const returnsObservable = declaredReturn(declaration.holder, declaration.key) === 'observable';

@@ -6,6 +6,8 @@ import { RouterExceptionFilters } from '@nestjs/core/router/router-exception-fil
 import { catchError, isObservable, throwError } from 'rxjs';
 import { unwrapped } from '../../classify/classify.js';
 import { isResilienceError, type ResilienceError } from '../../classify/errors.js';
+import { currentDelivery } from '../../consumers/delivery.js';
+import { refusalIn } from '../../consumers/refusal.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { rpcReply, sendToSocket } from '../transports/messages/error-replies.js';
 import { handlesTransport, isEventHandler } from './method-traits.js';
@@ -24,6 +26,20 @@ const OWN_ERRORS = {
   [Symbol.hasInstance]: (error: unknown) => isResilienceError(unwrapped(error)),
 };
 
+/** Matches nothing, and is tried first: it tells a message what was thrown, before a filter changes it. */
+const WITNESS: Filter = {
+  exceptionMetatypes: [
+    {
+      [Symbol.hasInstance]: (error: unknown) => {
+        const delivery = currentDelivery();
+        if (delivery) delivery.thrown ??= { error };
+        return false;
+      },
+    },
+  ],
+  func: () => undefined,
+};
+
 function lastFilter(handler: AnyFunction): Filter {
   const isEvent = isEventHandler(handler);
   return {
@@ -35,7 +51,9 @@ function lastFilter(handler: AnyFunction): Filter {
         return undefined;
       }
       // Nobody is sent an event's error, and Nest logs no `HttpException`.
-      if (isEvent) new Logger('Resilience').error(`${handler.name} failed: ${error.message}`);
+      const isKept = refusalIn(error) && currentDelivery()?.terms.redelivery === 'possible';
+      if (isEvent && !isKept)
+        new Logger('Resilience').error(`${handler.name} failed: ${error.message}`);
       return throwError(() => rpcReply(error, host));
     },
   };
@@ -81,7 +99,7 @@ export function installLastFilter(): void {
     if (!isForMessages) return filters;
     const last = lastFilter(handler);
     // Nest tries the list from its end.
-    return [last, ...filters.map((filter) => withLastResort(filter, last))];
+    return [last, ...filters.map((filter) => withLastResort(filter, last)), WITNESS];
   }
   Object.assign(prototype, { createContext, [INSTALLED]: true });
 }

@@ -3,7 +3,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import { adaptCacheInterceptors } from '../internals/cache-interceptor.js';
 import { handlersOf, interceptorsOf, methodsOf } from '../internals/handlers.js';
 import { installGraphql } from '../internals/install-graphql.js';
-import { installProcessors } from '../internals/install-processors.js';
+import { installProcessors } from '../internals/brokers/bullmq.js';
 import { installMessages } from './messages/install-messages.js';
 
 /**

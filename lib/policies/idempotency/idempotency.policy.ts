@@ -119,7 +119,10 @@ export class IdempotencyPolicy implements Policy {
     const { settings } = this;
     // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
     const { key, fingerprint } = identity ?? { key: digest(randomUUID()), fingerprint: '' };
-    const provenance = identity && provenanceOf(settings, call, fingerprint);
+    const provenance = identity && {
+      ...provenanceOf(settings, call, fingerprint),
+      job: identity.job?.mark,
+    };
     const keyClaim =
       provenance && new KeyClaim(this.client, identity, provenance, this.services, this.method);
     for (let isFirstTry = true; ; isFirstTry = false) {

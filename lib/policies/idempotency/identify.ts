@@ -13,6 +13,7 @@ import { fingerprintOf } from '../../support/values/fingerprint.js';
 import { readable } from '../../support/values/readable.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentSettings, PreviousKeys } from './idempotency.options.js';
+import { JobIdentity } from './job-identity.js';
 import { type Fingerprints, fingerprintsOf } from './request-fingerprint.js';
 
 /** Where one call's record is, under one way of naming keys. */
@@ -28,6 +29,8 @@ export interface EarlierAddress extends Address {
   readonly isShared: boolean;
   /** The user has not said that what is found there may be replayed. */
   readonly isAssumed: boolean;
+  /** Every job with this id had this key in common. */
+  readonly isOfAnyJob?: boolean;
 }
 
 /** What tells one key from another within a namespace. */
@@ -45,9 +48,14 @@ export function hashOfKey(name: string, { key, scope, tenant, instance }: KeyPar
 
 export interface KeyIdentity extends Address {
   readonly earlier: readonly EarlierAddress[];
+  readonly job?: JobIdentity;
 }
 
-function callersKey(settings: IdempotentSettings, call: Call): string | undefined {
+function callersKey(
+  settings: IdempotentSettings,
+  call: Call,
+  job: JobIdentity | undefined,
+): string | undefined {
   const { name } = settings;
   if (!settings.key) {
     const header = routeOf(call)?.header('idempotency-key');
@@ -55,7 +63,7 @@ function callersKey(settings: IdempotentSettings, call: Call): string | undefine
     if (header !== undefined && key === undefined) throw new IdempotencyError('KEY_INVALID', name);
     return key;
   }
-  const key = settings.key.apply(call.target, call.args as []);
+  const key = settings.key.apply(call.target, (job?.watched(call.args) ?? call.args) as []);
   if (key === undefined || key === null || key === '') return undefined;
   if (typeof key === 'string') return key;
   if (typeof key === 'bigint' || (typeof key === 'number' && Number.isFinite(key))) {
@@ -96,7 +104,8 @@ function addressOf(
 /** Nothing for a call that has no key and needs none. */
 export function identify(settings: IdempotentSettings, call: Call): KeyIdentity | undefined {
   const route = routeOf(call);
-  const key = callersKey(settings, call);
+  const job = JobIdentity.of(call, settings.name);
+  const key = callersKey(settings, call, job);
   if (key === undefined) {
     if (!settings.key && !requestOf(call)) {
       call.services.log.warnOnce(
@@ -110,12 +119,17 @@ export function identify(settings: IdempotentSettings, call: Call): KeyIdentity 
     return undefined;
   }
 
-  const address = addressOf(settings, call, key, {});
+  const plain = addressOf(settings, call, key, {});
+  // After `obliterate()`, or on a new Redis, the ids start again from 1.
+  const isCounted = job?.isCountedIn(key) === true;
+  const address = isCounted
+    ? { ...plain, key: hashOfKey(settings.name, { ...plain.parts, key: `${key} ${job.mark}` }) }
+    : plain;
   // Until the user says otherwise, `tenant` may have been turned on while keys were live.
   const isAssumed = settings.previous === undefined;
   const hasTenant = tenantOf(call) !== undefined;
   const previous = settings.previous ?? (hasTenant ? [{ tenant: false } as const] : []);
-  const earlier = previous.map((naming) => ({
+  const earlier: EarlierAddress[] = previous.map((naming) => ({
     ...addressOf(settings, call, key, naming),
     isShared: naming.tenant === false || naming.perInstance === false,
     isAssumed,
@@ -129,7 +143,8 @@ export function identify(settings: IdempotentSettings, call: Call): KeyIdentity 
       isAssumed: false,
     });
   }
-  const others = new Map(earlier.map((it) => [it.key, it]));
+  if (isCounted) earlier.unshift({ ...plain, isShared: false, isAssumed: false });
+  const others = new Map(earlier.map((it) => [it.key, { ...it, isOfAnyJob: isCounted }]));
   others.delete(address.key);
-  return { ...address, earlier: [...others.values()] };
+  return { ...address, earlier: [...others.values()], job };
 }

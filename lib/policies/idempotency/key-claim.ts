@@ -54,9 +54,20 @@ export class KeyClaim {
       claim = { ...claim, fingerprint: plain };
       answer = await this.client.claim(claim);
     }
+    const { job } = this.identity;
+    // A job that has changed its own data is still the job that claimed the key.
+    const isChanged = answer.state === 'mismatch' && job?.hasRunBefore && address === this.identity;
+    if (isChanged) {
+      claim = { ...claim, fingerprint: '' };
+      answer = await this.client.claim(claim);
+    }
     const stored = answer.state === 'done' ? provenanceIn(answer.record) : undefined;
+    const isSameJob = job !== undefined && stored?.job === job.mark;
+    if (isChanged && answer.state === 'done' && !isSameJob)
+      return { claim, answer: { state: 'mismatch' } };
     // A mirror's record has the fingerprint of the key that it was made under.
-    const { fingerprint } = stored?.fingerprint === this.identity.fingerprint ? stored : address;
+    const { fingerprint } =
+      stored && (isSameJob || stored.fingerprint === this.identity.fingerprint) ? stored : address;
     const conflict = conflictBetween(stored, { ...this.provenance, fingerprint });
     if (conflict && conflict !== OTHER_REQUEST)
       this.services.log.warnOnce(`${this.method} refused a key, as ${conflict}.`);
@@ -94,6 +105,11 @@ export class KeyClaim {
       answer.state === 'mismatch' ||
       (answer.state === 'done' && provenanceIn(answer.record)?.isOwned === true);
     if (isShared && isOthers) return undefined;
+    // Only a record that names no job, from format 1, may be this job's.
+    const isOtherJobs =
+      answer.state === 'mismatch' ||
+      (answer.state === 'done' && provenanceIn(answer.record)?.job !== undefined);
+    if (address.isOfAnyJob && isOtherJobs) return undefined;
     // Then it is the mirror of our own run that was cut short.
     if (answer.state === 'unknown' && isRecovered) return undefined;
     if (answer.state === 'running') return reply;

@@ -18,6 +18,8 @@ export interface Provenance {
   readonly instance?: string;
   /** The package that ran a method whose keys have no `name`. */
   readonly service?: string;
+  /** The mark of the BullMQ job that it was given. */
+  readonly job?: string;
 }
 
 export const OTHER_REQUEST = 'the request or its caller differs';

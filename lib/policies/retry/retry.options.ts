@@ -14,9 +14,11 @@ import {
   growthFactor,
   oneOf,
   options,
+  type Schema,
   wholeNumber,
 } from '../../support/options.js';
 import { type BudgetOptions, budgetSchema } from '../../support/retry-budget.js';
+import type { BackoffSettings } from '../../support/time/backoff.js';
 
 export interface BackoffOptions {
   /** The ceiling of the first wait. Default: `'200ms'`. */
@@ -46,12 +48,16 @@ export interface RetryOptions extends SharingOptions {
 
 export const DEFAULT_MAX_DELAY_MS = 30_000;
 
-const backoffSchema = options({
-  delay: v.optional(durationOrZero, 200),
-  factor: v.optional(growthFactor, 2),
-  maxDelay: v.optional(durationOrZero, DEFAULT_MAX_DELAY_MS),
-  jitter: v.optional(oneOf('full', 'equal', 'decorrelated', 'none'), 'full'),
-});
+export const backoffSchema = (
+  delayMs: number,
+  jitter: BackoffSettings['jitter'],
+): Schema<BackoffSettings> =>
+  options({
+    delay: v.optional(durationOrZero, delayMs),
+    factor: v.optional(growthFactor, 2),
+    maxDelay: v.optional(durationOrZero, DEFAULT_MAX_DELAY_MS),
+    jitter: v.optional(oneOf('full', 'equal', 'decorrelated', 'none'), jitter),
+  });
 
 export const retrySchema = options({
   ...sharingEntries,
@@ -60,7 +66,7 @@ export const retrySchema = options({
     either(
       (input) => typeof input === 'function',
       callback<(attempt: number, error: unknown) => unknown>(),
-      backoffSchema,
+      backoffSchema(200, 'full'),
     ),
     {},
   ),

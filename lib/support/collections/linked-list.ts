@@ -28,6 +28,15 @@ export class LinkedList<T> {
     return node;
   }
 
+  unshift(value: T): ListNode<T> {
+    const node: ListNode<T> = { value, previous: undefined, next: this.head, listed: true };
+    if (this.head) this.head.previous = node;
+    else this.tail = node;
+    this.head = node;
+    this.size++;
+    return node;
+  }
+
   shift(): T | undefined {
     const node = this.head;
     if (node) this.remove(node);

@@ -1,7 +1,18 @@
 import { isAbortSignal } from '../../core/index.js';
 import { isObject, isPlainObject } from '../../util/objects.js';
 
-function isJob(value: unknown): value is { data: unknown; token?: unknown } {
+/** A job of BullMQ. */
+export interface Job {
+  readonly id?: string;
+  readonly data: unknown;
+  readonly token?: unknown;
+  readonly queueName?: string;
+  readonly timestamp?: number;
+  readonly attemptsStarted?: number;
+  readonly opts?: { readonly jobId?: string };
+}
+
+export function isJob(value: unknown): value is Job {
   return isObject(value) && 'data' in value && typeof value.moveToFailed === 'function';
 }
 

@@ -44,17 +44,32 @@ function send(pid, signal) {
 }
 
 /** Starts a server that keeps its data in `folder`, and gives the means to mistreat it. */
-export async function startServer({ program, args, folder, readyLine, stopSignal, user, forks }) {
+export async function startServer({
+  program,
+  args,
+  folder,
+  readyLine,
+  stopSignal,
+  user,
+  forks,
+  env,
+}) {
   let child;
   const isAlive = () => child.exitCode === null && child.signalCode === null;
 
   function launch() {
-    child = spawn(program, args, { cwd: folder, stdio: ['ignore', 'pipe', 'pipe'], ...user });
+    child = spawn(program, args, {
+      cwd: folder,
+      stdio: ['ignore', 'pipe', 'pipe'],
+      env: { ...process.env, ...env },
+      ...user,
+    });
     return new Promise((resolve, reject) => {
       let output = '';
       const read = (chunk) => {
         output = output.slice(-4000) + chunk;
-        if (readyLine.test(output)) resolve();
+        const ready = readyLine.exec(output);
+        if (ready) resolve(ready);
       };
       child.stdout.on('data', read);
       child.stderr.on('data', read);
@@ -101,9 +116,11 @@ export async function startServer({ program, args, folder, readyLine, stopSignal
     rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  await launch();
+  const ready = await launch();
   process.on('exit', killAtExit);
   return {
+    /** What `readyLine` has matched. */
+    ready,
     /** Ends the server and deletes its data. */
     stop,
     /** A crash: SIGKILL. What it had written to disk stays. */

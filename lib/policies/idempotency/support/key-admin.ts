@@ -39,8 +39,11 @@ export type KeyAddress =
 /** Looks at the keys of one namespace, and settles those whose outcome is unknown. */
 export interface IdempotencyHandle {
   inspect(address: KeyAddress): Promise<KeyStatus | undefined>;
-  /** Up to `limit` keys whose outcome is unknown: 100 by default, 1,000 at most. It scans the store. */
-  unknown(query?: { limit?: number | string }): Promise<KeyStatus[]>;
+  /** The keys whose outcome is unknown. It scans the store. */
+  unknown(query?: {
+    /** How many to list, up to 1,000. Default: 100. */
+    limit?: number | string;
+  }): Promise<KeyStatus[]>;
   /** Says that the work did happen. Every repeat then gets `value` as the method's result. */
   resolve(address: KeyAddress, value: unknown): Promise<void>;
   /** Says that what was in doubt did not happen. A repeat then runs, after any finished steps. */
