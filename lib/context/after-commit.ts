@@ -17,7 +17,7 @@ export function afterCommit(fn: () => unknown): void {
     throw new ResilienceConfigError('afterCommit()', problem);
   };
   if (typeof fn !== 'function') refuse('it takes a function, as in afterCommit(() => send(mail)).');
-  const { fate, callbacks } =
+  const { fate, callbacks, root } =
     transactionContext()?.heir ??
     refuse(
       'no transaction is open. Call it below @Idempotent({ transactional: true }), or below ' +
@@ -25,7 +25,8 @@ export function afterCommit(fn: () => unknown): void {
     );
   if (callbacks.length >= MAX_CALLBACKS) refuse(`a transaction takes at most ${MAX_CALLBACKS}.`);
 
-  const services = applicationIn(enclosingScope(scopes.getStore())) ?? standaloneServices;
+  const services =
+    applicationIn(enclosingScope(scopes.getStore())) ?? root.access.services ?? standaloneServices;
   const run = async (): Promise<void> => {
     services.workBegan();
     try {

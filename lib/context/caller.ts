@@ -46,15 +46,13 @@ export function attemptsAround(call: Call): Map<object, Call> {
 }
 
 /** A call whose effects are watched, and that may be run again later, in any process. */
-export interface WatchedCall {
+export interface WatchedCall extends Pick<Operation, 'keyFor' | 'notingKeys' | 'reserveKeys'> {
   /** Whether anything below it may have had an effect unseen. */
   readonly inDoubt: boolean;
   /** Whether it was refused a downstream key, which a rerun could give to the wrong effect. */
   readonly wasRefusedKey: boolean;
   /** Makes `currentCall().recovered` true. */
   markRecovered(): void;
-  /** Its own downstream key for a step. */
-  keyFor(step: string): string;
 }
 
 /** With an `id`, the call's downstream keys are derived from that. */
@@ -79,5 +77,9 @@ export function watchEffects(
     },
     markRecovered: () => (operation.recovered = true),
     keyFor: (step) => operation.keyFor(step),
+    notingKeys: (names, work) => operation.notingKeys(names, work),
+    reserveKeys: (names) => {
+      operation.reserveKeys(names);
+    },
   };
 }

@@ -13,3 +13,4 @@ export type {
 export type { ProviderInfo } from './services.js';
 export * from './shared-keys.js';
 export { openTransaction, Transaction, transactionContext } from './transaction.js';
+export { watchWrites, type Writes } from './write-watch.js';

@@ -1,8 +1,10 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { ResilienceConfigError } from '../classify/errors.js';
 import { now } from '../core/clock.js';
 import type { Scope } from '../core/scope.js';
 import { digest } from '../support/values/digest.js';
+import { processWide } from '../util/process-wide.js';
 import { type CallSignature, signatureOf } from './call-signature.js';
 import type { AnyScope } from './context-scope.js';
 import type { Doubt } from './doubt.js';
@@ -14,6 +16,12 @@ const STRAGGLER_MS = 60_000;
 
 const NONE: readonly Doubt[] = [];
 
+/** Hears of each key that a durable operation gives to a nested call, within a step. */
+const keyListeners = processWide(
+  'key-listeners',
+  () => new AsyncLocalStorage<(root: Operation, step: string) => void>(),
+);
+
 /** Where a nested call was made: in one attempt of its caller. */
 interface Origin {
   readonly operation: Operation;
@@ -24,6 +32,8 @@ interface Origin {
 class Keys {
   readonly own = new Map<string, string>();
   readonly ledger = new KeyLedger();
+  /** Those that nested calls took in an earlier run, in steps that will not run again. */
+  readonly reserved = new Set<string>();
   readonly randomId = randomUUID();
   signature: CallSignature | undefined;
   /** The wall clock when the operation began. */
@@ -96,6 +106,19 @@ export class Operation {
     }
   }
 
+  /** Runs `work`, and adds to `names` those under which its nested calls take keys. */
+  notingKeys<T>(names: Set<string>, work: () => T): T {
+    const outer = keyListeners.getStore();
+    return keyListeners.run((root, step) => {
+      if (root === this) names.add(step);
+      outer?.(root, step);
+    }, work);
+  }
+
+  reserveKeys(names: readonly string[]): void {
+    for (const name of names) this.openKeys().reserved.add(name);
+  }
+
   finish(succeeded: boolean): void {
     this.state = succeeded ? 'succeeded' : 'failed';
     if (this.stragglersUntil !== undefined) this.stragglersUntil = now() + STRAGGLER_MS;
@@ -130,8 +153,9 @@ export class Operation {
     // A nested call without arguments has no subject of its own, and may share the method's key.
     const nested = keys.ledger.steps.get(step);
     const isTaken = path
-      ? nested !== undefined || (!path.isEmpty && keys.own.has(step))
+      ? nested !== undefined || keys.reserved.has(step) || (!path.isEmpty && keys.own.has(step))
       : nested?.isEmpty === false;
+    if (!isTaken && path) keyListeners.getStore()?.(this, step);
     if (!isTaken) return derive(durableId, step);
     keys.wasRefused = true;
     throw new KeyRefusal('another call under the same @Idempotent key already has it');

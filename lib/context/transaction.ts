@@ -1,13 +1,18 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { isTransactionConflict } from '../classify/classify.js';
-import { countWrites, type RunSql } from '../support/sql.js';
+import type { Services } from '../core/contract.js';
+import type { RunSql } from '../support/sql.js';
+import { withinMs } from '../support/time/repeater.js';
 import { ignore } from '../util/objects.js';
 import { processWide } from '../util/process-wide.js';
 
 /** `unknown`: the reply to COMMIT was an error, or was lost. */
 export type Fate = 'committed' | 'rolled-back' | 'unknown';
 
-type Listener = (fate: Fate) => Promise<void> | undefined;
+/** How long we wait to ask a connection something. It may be held by a cursor that waits for us. */
+export const PROBE_MS = 1000;
+
+export type Listener = (fate: Fate) => Promise<void> | undefined;
 
 /** What can be done with a transaction from outside the code that runs in it. */
 export interface TransactionAccess {
@@ -17,6 +22,12 @@ export interface TransactionAccess {
   readonly query?: RunSql;
   /** Writes what an ORM has only in memory so far. */
   readonly flush?: () => PromiseLike<unknown>;
+  /** Describes that, so that a change shows. */
+  readonly unflushed?: () => string;
+  /** Whether `noteStatement` hears of each statement before it is sent. */
+  readonly reportsStatements?: boolean;
+  /** Those of its application, where no call says. */
+  readonly services?: Services;
   /** Runs `fn` outside the async context in which an ORM keeps it. */
   readonly leave?: <T>(fn: () => T) => T;
 }
@@ -34,6 +45,8 @@ export class Transaction {
   isInterleaved = false;
   /** Waits for the commit. What a savepoint has passes to its parent. */
   readonly callbacks: (() => void)[] = [];
+  /** What must ask the connection something before it closes. */
+  readonly lastQuestions = new Set<() => Promise<unknown>>();
   private ownFate: Fate | undefined;
   private doom: { readonly reason: unknown } | undefined;
   private child: Transaction | undefined;
@@ -68,6 +81,7 @@ export class Transaction {
       result = await current.run(this, async () => work());
     } finally {
       while (this.holds.size > 0 && !this.root.doom) await this.heldOrDoomed();
+      for (const ask of this.lastQuestions) await ask();
       this.isOpen = false;
     }
     if (this.root.doom) throw this.root.doom.reason;
@@ -107,17 +121,11 @@ export class Transaction {
   async isAborted(error?: unknown): Promise<boolean> {
     const { query } = this.access;
     if (this.root.doom) return true;
-    if (!query) return isTransactionConflict(error);
-    return query('SELECT 1', []).then(
+    const hasFailed = query?.('SELECT 1', []).then(
       () => false,
       () => true,
     );
-  }
-
-  /** The function that it gives says whether anything may have been written in it since now. */
-  async watchWrites(): Promise<() => Promise<boolean>> {
-    const before = await this.countWrites();
-    return async () => before === undefined || before !== (await this.countWrites());
+    return (hasFailed && (await withinMs(PROBE_MS, hasFailed))) ?? isTransactionConflict(error);
   }
 
   /** Tells the listener what becomes of its writes, at once if that is known. It must not reject. */
@@ -151,13 +159,6 @@ export class Transaction {
     for (const callback of this.callbacks.splice(0)) if (final === 'committed') callback();
   }
 
-  private async countWrites(): Promise<string | undefined> {
-    const { query, flush } = this.access;
-    if (!query || !this.isOpen) return undefined;
-    await flush?.().then(ignore, this.abort.bind(this));
-    return countWrites(query).catch(() => undefined);
-  }
-
   private heldOrDoomed(): Promise<void> {
     const { onDoom } = this.root;
     return new Promise((resolve) => {
@@ -181,6 +182,19 @@ export function openTransaction(): Transaction | undefined {
   let transaction = current.getStore();
   while (transaction && !transaction.isOpen) transaction = transaction.parent;
   return transaction;
+}
+
+/** That one, and those on other connections that are open around it. */
+export function openTransactions(): Transaction[] {
+  const found: Transaction[] = [];
+  for (let at = current.getStore(); at; at = at.outer) {
+    const { root, isOpen } = at;
+    const isKnown = found.some(
+      (it) => it.root === root || it.root.access.handle === root.access.handle,
+    );
+    if (isOpen && !isKnown) found.push(at);
+  }
+  return found;
 }
 
 /** Runs `fn` as if only this transaction, or none, were around it. */

@@ -122,7 +122,13 @@ export class ResilienceService {
       name,
       undefined,
     );
-    return namespaces().single?.admin as IdempotencyHandle;
+    const admin = (): IdempotencyHandle => namespaces().single?.admin as IdempotencyHandle;
+    return {
+      inspect: (address) => admin().inspect(address),
+      unknown: (query) => admin().unknown(query),
+      resolve: (address, value) => admin().resolve(address, value),
+      release: (address) => admin().release(address),
+    };
   }
 
   /**

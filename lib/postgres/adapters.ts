@@ -4,6 +4,7 @@ import { ResilienceConfigError } from '../classify/errors.js';
 import { MAX_TIMER_MS } from '../core/clock.js';
 import { oneOf, options, parse } from '../support/options.js';
 import { queryOf } from '../support/sql.js';
+import { rememberEntities } from '../support/unit-of-work.js';
 import type { UserValue } from '../util/objects.js';
 import { currentTransaction } from './current-transaction.js';
 import type { OpenTransaction } from './postgres-idempotency.options.js';
@@ -103,12 +104,12 @@ export function kyselyTransactions<Handle extends object>(
 }
 
 interface MikroManager {
-  fork(): MikroManager;
+  fork(options: { clear: boolean }): MikroManager;
   flush(): Promise<void>;
   transactional(work: Work<UserValue>): Promise<unknown>;
 }
 
-/** `currentTransaction()` gives a new fork, which the injected `EntityManager` then stands for. */
+/** `currentTransaction()` gives a fork, which the injected `EntityManager` then stands for. */
 export function mikroOrmTransactions<Manager extends MikroManager>(
   em: Manager,
   adapterOptions: AdapterOptions = {},
@@ -117,16 +118,24 @@ export function mikroOrmTransactions<Manager extends MikroManager>(
   const within =
     (parent: MikroManager, leave?: <T>(fn: () => T) => T): OpenTransaction =>
     async (run) => {
-      await parent.flush();
-      return parent.transactional((fork: MikroManager) =>
-        run(fork, undefined, { leave, savepoint: within(fork) }),
-      );
+      const isSavepoint = !leave;
+      if (isSavepoint) await parent.flush();
+      // The fork has its parent's entities, which a rollback alone would leave changed.
+      const restore = rememberEntities(parent);
+      try {
+        await parent.transactional((fork: MikroManager) =>
+          run(fork, undefined, { leave, savepoint: within(fork) }),
+        );
+      } catch (error) {
+        restore();
+        throw error;
+      }
     };
   return adapter(
     'mikroOrmTransactions',
     [em, 'an EntityManager, such as orm.em', 'fork', 'transactional'],
     adapterOptions,
-    (run) => within(em.fork(), AsyncLocalStorage.snapshot())(run),
+    (run) => within(em.fork({ clear: false }), AsyncLocalStorage.snapshot())(run),
   );
 }
 

@@ -1,7 +1,8 @@
 import { isTransactionConflict } from '../classify/classify.js';
 import type { Transaction } from '../context/transaction.js';
 import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
-import { flushOf, type RunSql } from '../support/sql.js';
+import type { RunSql } from '../support/sql.js';
+import { unitOfWorkOf } from '../support/unit-of-work.js';
 import { AttemptTransaction } from './current-transaction.js';
 import type { Pins } from './pins.js';
 import type { OpenTransaction, OrmHooks } from './postgres-idempotency.options.js';
@@ -11,6 +12,7 @@ import type { Session } from './session.js';
 export interface Opened extends OrmHooks {
   readonly handle: object;
   readonly session: Session;
+  readonly reportsStatements?: boolean;
 }
 
 /** One run of a method in a transaction or savepoint. It keeps its outcome, which an ORM may wrap or swallow. */
@@ -35,7 +37,7 @@ export class Attempt {
   ): Promise<void> {
     const { claim, signal } = this;
     const { session, handle } = opened;
-    const access = { ...opened, query: session.query, flush: flushOf(handle) };
+    const access = { ...opened, ...unitOfWorkOf(handle), query: session.query };
     const transaction = (this.transaction = new AttemptTransaction(
       this.pins,
       session,
@@ -45,8 +47,7 @@ export class Attempt {
     const stopCancelling = session.cancelOn(signal);
     const work = async (): Promise<string> => {
       signal.throwIfAborted();
-      if (session.hasOneSnapshot)
-        this.expectOwner(await this.pins.pin(claim, session, transaction));
+      if (session.isolation) this.expectOwner(await this.pins.pin(claim, session, transaction));
       return transaction.run(this.work);
     };
     try {
@@ -78,7 +79,16 @@ export class Attempt {
     try {
       const open = opened.savepoint ?? savepoint(opened.handle, query, root);
       await open((handle, _query, hooks) =>
-        this.runIn({ ...hooks, handle, session: opened.session }, undefined, parent),
+        this.runIn(
+          {
+            ...hooks,
+            handle,
+            session: opened.session,
+            reportsStatements: opened.reportsStatements,
+          },
+          undefined,
+          parent,
+        ),
       );
     } catch (error) {
       this.saved = undefined;

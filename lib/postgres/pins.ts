@@ -11,6 +11,8 @@ interface Pin {
   steps: string;
   /** The row, if it was moved into the transaction. */
   withdrawn?: string[];
+  /** Set if the row is to be locked only when a renewal is due. */
+  lock?: () => void;
   /** Set once its transaction has ended, until the row is as it was. */
   unpinning?: Promise<void>;
 }
@@ -27,8 +29,11 @@ export class Pins {
     private readonly sql: Statements,
   ) {}
 
-  has(claim: IdempotencyClaim): boolean {
-    return this.byOwner.has(idOf(claim));
+  /** Whether the claim's transaction holds it, in place of a lease. */
+  renew(claim: IdempotencyClaim): boolean {
+    const pin = this.byOwner.get(idOf(claim));
+    if (!pin?.unpinning) pin?.lock?.();
+    return pin !== undefined;
   }
 
   /** Whether the steps must wait until the claim's transaction has ended. */
@@ -44,25 +49,26 @@ export class Pins {
   }
 
   /** False if the claim has another owner. */
-  pin(
+  async pin(
     claim: IdempotencyClaim,
     session: Session,
     transaction: Transaction,
     query = session.query,
   ): Promise<boolean> {
-    return session.asOwner(
-      () => this.take(claim, session.location.table, transaction, query),
-      query,
-    );
+    const pin = this.register(claim, transaction);
+    if (session.isolation !== 'serializable' || transaction.parent) {
+      const { table } = session.location;
+      return session.asOwner(() => this.take(claim, pin, table, transaction, query), query);
+    }
+    // A read this early would conflict with the records of other keys, and most transactions are short.
+    pin.lock = () => {
+      if (transaction.isOpen) session.lock(claim).catch(ignore);
+    };
+    return true;
   }
 
-  private async take(
-    claim: IdempotencyClaim,
-    table: string,
-    transaction: Transaction,
-    query: RunSql,
-  ): Promise<boolean> {
-    const { key, owner, fingerprint, leaseMs, ttlMs } = claim;
+  private register(claim: IdempotencyClaim, transaction: Transaction): Pin {
+    const { key, owner } = claim;
     const pin: Pin = { steps: '' };
     const unpin = async (): Promise<void> => {
       if (pin.withdrawn) await this.table.run(this.sql.restore, pin.withdrawn);
@@ -73,7 +79,17 @@ export class Pins {
       const restored = fate === 'committed' ? Promise.resolve() : unpin().catch(ignore);
       return (pin.unpinning = restored.then(() => void this.byOwner.delete(idOf(claim))));
     });
+    return pin;
+  }
 
+  private async take(
+    claim: IdempotencyClaim,
+    pin: Pin,
+    table: string,
+    transaction: Transaction,
+    query: RunSql,
+  ): Promise<boolean> {
+    const { key, owner, fingerprint, leaseMs, ttlMs } = claim;
     const lock = `SELECT key FROM ${table} WHERE key = $1 AND ${TOKEN} = $2 FOR UPDATE`;
     if (firstRow(await query(lock, [key, owner]))) return true;
     if (!transaction.parent) return false;

@@ -1,11 +1,24 @@
 import { openTransaction } from '../context/transaction.js';
+import { noteStatement } from '../context/write-watch.js';
 import type { RunSql } from '../support/sql.js';
 import { ignore, isObject } from '../util/objects.js';
-import type { PooledClient, PostgresClient, PostgresPool } from './postgres-client.js';
-import { isStrict, SHOW_ISOLATION } from './session.js';
+import {
+  checkOut,
+  type PooledClient,
+  type PostgresClient,
+  type PostgresPool,
+} from './postgres-client.js';
+import { SHOW_ISOLATION, type StrictLevel, strictLevelIn } from './session.js';
 
 /** These take no snapshot, and `SET` may choose the isolation level. */
 const SETTING = /^\s*(SET|SHOW)\s[^;]*;?\s*$/i;
+
+const textOf = ([first]: unknown[]): string => String(isObject(first) ? first.text : first);
+
+/** As a cursor, a stream or a call with a callback. */
+function givesNoPromise(args: unknown[]): boolean {
+  return (isObject(args[0]) && 'submit' in args[0]) || typeof args.at(-1) === 'function';
+}
 
 export function rolledBackAtCommit(): Error {
   return new Error(
@@ -17,17 +30,21 @@ export function rolledBackAtCommit(): Error {
 /** One of the pool's connections, which sends one statement at a time, and none after its release. */
 export class PoolTransaction {
   /** Runs before the statement that takes the snapshot, if the isolation level keeps that. */
-  onSnapshot: ((query: RunSql) => Promise<unknown>) | undefined;
+  onSnapshot: ((isolation: StrictLevel, query: RunSql) => Promise<unknown>) | undefined;
   /** What the method gets. */
   readonly handle: PostgresClient;
-  private hasOneSnapshot: boolean | undefined;
+  private isolation: StrictLevel | false | undefined;
   private pending = 0;
   private last: Promise<unknown> = Promise.resolve();
   private isOver = false;
 
   private constructor(private readonly client: PooledClient) {
     const query = (...args: unknown[]): unknown => {
+      const text = textOf(args);
       openTransaction()?.touch();
+      // No count of rows shows a notification, and none can be taken beside a cursor.
+      if (!SETTING.test(text))
+        noteStatement(this.query, givesNoPromise(args) || /notify/i.test(text));
       return this.send(args);
     };
     this.handle = new Proxy(client, {
@@ -35,13 +52,8 @@ export class PoolTransaction {
     });
   }
 
-  static open(pool: PostgresPool): Promise<PoolTransaction> {
-    return new Promise((resolve, reject) => {
-      pool.connect((error, client) => {
-        if (client) resolve(new PoolTransaction(client));
-        else reject(error ?? new Error('The pool gave no connection'));
-      });
-    });
+  static async open(pool: PostgresPool): Promise<PoolTransaction> {
+    return new PoolTransaction(await checkOut(pool));
   }
 
   readonly query: RunSql = (sql, values) => this.send([sql, values]) as Promise<unknown>;
@@ -58,7 +70,7 @@ export class PoolTransaction {
     let broken = false;
     try {
       const answers: unknown = await client.query(['BEGIN', ...setUp].join('; '));
-      this.hasOneSnapshot = isStrict((answers as unknown[]).at(-1));
+      this.isolation = strictLevelIn((answers as unknown[]).at(-1));
       await work();
       if ((await end('COMMIT')).command !== 'COMMIT') throw rolledBackAtCommit();
     } catch (error) {
@@ -70,7 +82,6 @@ export class PoolTransaction {
   }
 
   private send(args: unknown[]): unknown {
-    const [first] = args;
     const direct = (...given: unknown[]): Promise<unknown> =>
       this.client.query(...(given as [string]));
     if (this.isOver) {
@@ -78,14 +89,10 @@ export class PoolTransaction {
         new Error('The transaction has ended. Await each statement before the method returns.'),
       );
     }
-    // A cursor, a stream or a callback gives no promise to wait for.
-    if ((isObject(first) && 'submit' in first) || typeof args.at(-1) === 'function') {
-      return direct(...args);
-    }
+    if (givesNoPromise(args)) return direct(...args);
 
     const sendNow = (): Promise<unknown> => {
-      const text = String(isObject(first) ? first.text : first);
-      const prepared = this.prepareFor(text, direct);
+      const prepared = this.prepareFor(textOf(args), direct);
       return prepared ? prepared.then(() => direct(...args)) : direct(...args);
     };
     const answer = this.pending === 0 ? sendNow() : this.last.then(sendNow);
@@ -98,14 +105,14 @@ export class PoolTransaction {
     const { onSnapshot } = this;
     if (!onSnapshot) return undefined;
     if (SETTING.test(text)) {
-      if (/isolation/i.test(text)) this.hasOneSnapshot = undefined;
+      if (/isolation/i.test(text)) this.isolation = undefined;
       return undefined;
     }
     this.onSnapshot = undefined;
-    if (this.hasOneSnapshot === false) return undefined;
+    if (this.isolation === false) return undefined;
     return (async () => {
-      this.hasOneSnapshot ??= isStrict(await query(SHOW_ISOLATION, []));
-      if (this.hasOneSnapshot) await onSnapshot(query);
+      this.isolation ??= strictLevelIn(await query(SHOW_ISOLATION, []));
+      if (this.isolation) await onSnapshot(this.isolation, query);
     })();
   }
 }

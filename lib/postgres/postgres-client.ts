@@ -1,4 +1,4 @@
-import type { UserValue } from '../util/objects.js';
+import { ignore, type UserValue } from '../util/objects.js';
 
 // Described by shape, so that our types need neither pg nor @types/pg installed.
 
@@ -29,4 +29,18 @@ export interface PostgresPool extends PostgresClient {
 
 export function sizeOf(pool: PostgresPool): number {
   return pool.options?.max ?? 10;
+}
+
+export function checkOut(pool: PostgresPool): Promise<PooledClient> {
+  return new Promise((resolve, reject) => {
+    pool.connect((error, client) => {
+      if (client) resolve(client);
+      else reject(error ?? new Error('The pool gave no connection'));
+    });
+  });
+}
+
+/** Without a listener, a connection that drops ends the process. Not every ORM listens. */
+export function surviveLossOf(client: Pick<PooledClient, 'on' | 'listeners'>): void {
+  if (!client.listeners('error').includes(ignore)) client.on('error', ignore);
 }

@@ -9,9 +9,9 @@ import {
   type StoredKey,
 } from '../policies/idempotency/idempotency-store.js';
 import { parse } from '../support/options.js';
-import { ignore, isObject } from '../util/objects.js';
+import { isObject } from '../util/objects.js';
 import { Pins } from './pins.js';
-import type { PostgresPool } from './postgres-client.js';
+import { type PostgresPool, surviveLossOf } from './postgres-client.js';
 import {
   type PostgresIdempotencyStoreOptions,
   postgresStoreSchema,
@@ -80,7 +80,7 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
 
   async renew(claim: IdempotencyClaim): Promise<boolean> {
     const { leaseMs, ttlMs } = claim;
-    return this.pins.has(claim) || this.write(this.sql.renew, claim, [leaseMs, leaseMs + ttlMs]);
+    return this.pins.renew(claim) || this.write(this.sql.renew, claim, [leaseMs, leaseMs + ttlMs]);
   }
 
   complete(claim: IdempotencyClaim, record: string): Promise<boolean> {
@@ -188,14 +188,12 @@ function assertPool(pool: unknown): void {
   );
 }
 
-/** Without a listener, a connection that drops ends the process. Not every ORM listens. */
+/** Without a listener, an idle connection that drops ends the process. */
 function surviveLostConnections(pool: PostgresPool): void {
   if (watchedPools.has(pool)) return;
   watchedPools.add(pool);
   pool.on('error', (error) => {
     logger.warn(`An idle connection was lost: ${messageOf(error)}`);
   });
-  pool.on('acquire', (client) => {
-    if (!client.listeners('error').includes(ignore)) client.on('error', ignore);
-  });
+  pool.on('acquire', surviveLossOf);
 }

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { causeChain } from '../classify/cause-chain.js';
 import { ResilienceConfigError } from '../classify/errors.js';
 import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
-import { firstRow, type RunSql } from '../support/sql.js';
+import { firstRow, inline, type RunSql } from '../support/sql.js';
 import { Repeater, withinMs } from '../support/time/repeater.js';
 import { fromNow, headWith, TOKEN } from './statements.js';
 import type { Location, Table } from './table.js';
@@ -19,15 +19,19 @@ export function badOption(problem: string): Error {
   return new ResilienceConfigError('PostgresIdempotencyStore', `option "transaction" ${problem}`);
 }
 
-/** Whether the answer to `SHOW_ISOLATION` names a level with one snapshot for all statements. */
-export function isStrict(answer: unknown): boolean {
-  return /repeatable|serializable/.test(Object.values(firstRow(answer) ?? {}).join());
+/** The levels that have one snapshot for all statements. */
+export type StrictLevel = 'repeatable read' | 'serializable';
+
+/** Reads the answer to `SHOW_ISOLATION`. */
+export function strictLevelIn(answer: unknown): StrictLevel | false {
+  const [level] = Object.values(firstRow(answer) ?? {});
+  return (level === 'repeatable read' || level === 'serializable') && level;
 }
 
 /** The store's own dealings with one connection, while a transaction is open on it. */
 export class Session {
-  /** Whether it is above READ COMMITTED. The pool's own transaction finds out at its first statement. */
-  hasOneSnapshot = false;
+  /** Set above READ COMMITTED. The pool's own transaction finds out at its first statement. */
+  isolation: StrictLevel | false = false;
   /** Finds the connection in `pg_stat_activity`, behind a pooler too, and ends with the transaction. */
   private readonly name: string;
 
@@ -54,7 +58,7 @@ export class Session {
   async runSetUp(silenceMs?: number): Promise<void> {
     let answer: unknown;
     for (const statement of this.setUp(silenceMs)) answer = await this.query(statement, []);
-    this.hasOneSnapshot = isStrict(answer);
+    this.isolation = strictLevelIn(answer);
   }
 
   /** Writes the record. False if the claim has another owner, or a result already. */
@@ -91,6 +95,17 @@ export class Session {
     const result = await work();
     if (methodsRole !== role) await this.setRole(methodsRole, query);
     return result;
+  }
+
+  /** Locks a claim's row in one statement, so that none of the method's can run as the pool's role. */
+  async lock({ key, owner }: IdempotencyClaim): Promise<void> {
+    const { table, role } = this.location;
+    const block = `DO $lock$ DECLARE earlier text := current_setting('role'); BEGIN
+      PERFORM set_config('role', $3, true);
+      PERFORM FROM ${table} WHERE key = $1 AND ${TOKEN} = $2 FOR UPDATE;
+      PERFORM set_config('role', earlier, true);
+    END $lock$`;
+    await this.query(inline(block, [key, owner, role]), []);
   }
 
   /** Cancels whatever runs on the connection once `signal` aborts, until the result is called. */

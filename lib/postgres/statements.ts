@@ -151,7 +151,7 @@ export function statementsFor(name: string): Statements {
         WHEN record IS NOT NULL THEN 'done'
         WHEN ${TOKEN} = '' THEN 'failed'
         WHEN lease_ends_at > ${NOW} THEN 'running'
-        WHEN ${unlessLocked('key = $1')} THEN 'unknown'
+        WHEN EXISTS (SELECT FROM ${table} WHERE key = $1 FOR SHARE SKIP LOCKED) THEN 'unknown'
         ELSE 'running' END AS state
       FROM ${table} WHERE key = $1 AND expires_at > ${NOW}`),
 

@@ -1,6 +1,6 @@
 import { isObject } from '../util/objects.js';
 import { ConnectionSlots } from './connection-slots.js';
-import { type PostgresPool, sizeOf } from './postgres-client.js';
+import { checkOut, type PostgresPool, sizeOf } from './postgres-client.js';
 import { quote, type Statement, tableSql } from './statements.js';
 
 export type Row = Partial<Record<'key' | 'state' | 'owner' | 'lifetime', string>> & {
@@ -14,6 +14,7 @@ export interface Location {
   readonly role: string;
   readonly application: string;
   readonly database: string;
+  readonly isolation: string;
 }
 
 export interface Answer<T = Row> {
@@ -59,7 +60,8 @@ export class Table {
   async locate(): Promise<Location> {
     const text = `
       SELECT format('%s.%I', relnamespace::regnamespace, relname) AS table, ${DATABASE} AS database,
-        current_setting('role') AS role, current_setting('application_name') AS application
+        current_setting('role') AS role, current_setting('application_name') AS application,
+        current_setting('default_transaction_isolation') AS isolation
       FROM pg_class WHERE oid = $1::regclass`;
     this.location ??= (await this.run<Location>({ text }, [quote(this.name)])).rows[0];
     if (!this.location) throw new Error(`The table ${this.name} does not exist`);
@@ -72,7 +74,7 @@ export class Table {
   ): Promise<Answer<T>> {
     for (let tries = 1; ; tries++) {
       try {
-        return await this.pool.query<T>(this.prepares ? { name, text, values } : { text, values });
+        return await this.query<T>(this.prepares ? { name, text, values } : { text, values });
       } catch (error) {
         const state = isObject(error) ? error.code : undefined;
         if (tries === MAX_TRIES) throw error;
@@ -81,6 +83,26 @@ export class Table {
         // Where the database's default isolation is stricter than READ COMMITTED.
         else if (state !== SERIALIZATION_FAILURE) throw error;
       }
+    }
+  }
+
+  /** If they were serializable, claims would conflict with the transactions that write their records. */
+  private async query<T extends object>(
+    query: Statement & { values: unknown[] },
+  ): Promise<Answer<T>> {
+    if (this.location?.isolation !== 'serializable') return this.pool.query<T>(query);
+    const client = await checkOut(this.pool);
+    let hasFailed = true;
+    try {
+      await client.query(
+        `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'`,
+      );
+      const answer = await client.query<T>(query);
+      await client.query('COMMIT');
+      hasFailed = false;
+      return answer;
+    } finally {
+      client.release(hasFailed);
     }
   }
 

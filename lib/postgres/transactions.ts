@@ -1,6 +1,6 @@
 import { ResilienceConfigError } from '../classify/errors.js';
 import { currentCall } from '../context/current-call.js';
-import { openTransaction, type Transaction } from '../context/transaction.js';
+import { openTransaction, openTransactions, type Transaction } from '../context/transaction.js';
 import type { IdempotencyClaim } from '../policies/idempotency/idempotency-store.js';
 import { firstRow, oneAtATime, queryOf } from '../support/sql.js';
 import { Attempt, type Opened } from './attempt.js';
@@ -8,7 +8,7 @@ import { ConnectionSlots } from './connection-slots.js';
 import { type AttemptTransaction, isAttempt } from './current-transaction.js';
 import type { Pins } from './pins.js';
 import { PoolTransaction, rolledBackAtCommit } from './pool-transaction.js';
-import { type PostgresPool, sizeOf } from './postgres-client.js';
+import { type PooledClient, type PostgresPool, sizeOf, surviveLossOf } from './postgres-client.js';
 import type { OpenTransaction } from './postgres-idempotency.options.js';
 import { badOption, IS_INSIDE, Session } from './session.js';
 import type { Statements } from './statements.js';
@@ -43,7 +43,7 @@ export class Transactions {
     const around = openTransaction();
     const enclosing = this.ownAmong(around);
     const open = (): Promise<void> =>
-      this.adapter ? this.runInOrm(this.adapter, attempt, around) : this.runInPool(attempt);
+      this.adapter ? this.runInOrm(this.adapter, attempt) : this.runInPool(attempt);
     try {
       if (around && enclosing) {
         const { access, session } = enclosing;
@@ -84,26 +84,24 @@ export class Transactions {
     const connection = await PoolTransaction.open(this.pool);
     const session = new Session(connection.query, location, this.table);
     const silenceMs = silenceOf(claim);
-    connection.onSnapshot = async (query) => {
-      session.hasOneSnapshot = true;
+    connection.onSnapshot = async (isolation, query) => {
+      session.isolation = isolation;
       if (attempt.transaction) await this.pins.pin(claim, session, attempt.transaction, query);
     };
     await connection.run(session.setUp(silenceMs), () =>
       attempt.runIn(
-        { handle: connection.handle, session },
+        { handle: connection.handle, session, reportsStatements: true },
         session.heartbeat(silenceMs / 3, signal, connection.isBusy),
       ),
     );
   }
 
-  private runInOrm(
-    adapter: OpenTransaction,
-    attempt: Attempt,
-    around: Transaction | undefined,
-  ): Promise<void> {
+  private runInOrm(adapter: OpenTransaction, attempt: Attempt): Promise<void> {
+    const others = openTransactions();
     return this.open(adapter, async (opened) => {
       const { session, handle } = opened;
-      if (around && around.access.handle === handle) {
+      const around = others.find(({ access }) => access.handle === handle);
+      if (around) {
         await session.runSetUp();
         return attempt.runBelow(around, opened);
       }
@@ -119,6 +117,9 @@ export class Transactions {
   ): Promise<void> {
     const location = await this.table.locate();
     await adapter(async (handle, query = queryOf(handle), hooks) => {
+      // Drizzle does not listen for the loss of its connection.
+      const { client } = (handle as { session?: { client?: Partial<PooledClient> } }).session ?? {};
+      if (client?.listeners) surviveLossOf(client as PooledClient);
       if (!query) {
         throw badOption(
           'must give `run` an object with query(sql, values), or such a function too.',

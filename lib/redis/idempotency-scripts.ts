@@ -119,3 +119,6 @@ for _, key in ipairs(page[2]) do
   end
 end
 return found`);
+
+/** Shows what the client puts before each key, though not before a pattern. */
+export const FULL_KEY = script('return KEYS[1]');

@@ -7,18 +7,11 @@ interface Cluster {
   nodeClient(node: unknown): RedisClient | Promise<RedisClient>;
 }
 
-/** A client for each server that holds keys, for a command that names none. */
+/** A client for each server that holds keys, for a command that names none. It must have connected. */
 export async function primariesOf(client: RedisClient): Promise<RedisClient[]> {
-  // ioredis knows its nodes only once it has connected.
-  if ('evalsha' in client) await client.eval('return 1', 0);
   const cluster = client as unknown as Cluster;
   if (cluster.nodes) return cluster.nodes('master');
   return cluster.masters
     ? Promise.all(cluster.masters.map(async (node) => cluster.nodeClient(node)))
     : [client];
-}
-
-/** What the client puts before each key, though not before a pattern. */
-export function keyPrefixOf(client: RedisClient): string {
-  return (client as { options?: { keyPrefix?: string } }).options?.keyPrefix ?? '';
 }

@@ -13,12 +13,13 @@ import {
   CLAIM,
   COMPLETE,
   FIND,
+  FULL_KEY,
   INSPECT,
   OVERRULE,
   RELEASE,
   RENEW,
 } from './idempotency-scripts.js';
-import { keyPrefixOf, primariesOf } from './primaries.js';
+import { primariesOf } from './primaries.js';
 import type { RedisClient } from './redis-client.js';
 import { type RunScript, type Script, scriptRunner } from './script-runner.js';
 import { setIfAbsent, type SetIfAbsent } from './set-if-absent.js';
@@ -87,7 +88,10 @@ export class RedisIdempotencyStore implements IdempotencyStore {
 
   /** It scans every key of every primary, so that no call has an index to keep. */
   async *find(tag: string, state?: 'unknown'): AsyncIterable<string> {
-    const prefix = (keyPrefixOf(this.client) + this.prefix).replace(/[*?[\]\\]/g, '\\$&');
+    const prefix = String(await this.runScript(FULL_KEY, [this.prefix], [])).replace(
+      /[*?[\]\\]/g,
+      '\\$&',
+    );
     const query = [prefix + '?'.repeat(HASH_LENGTH), tag, ...(state ? [state] : [])];
     for (const primary of await primariesOf(this.client)) {
       const run = scriptRunner(primary, 'RedisIdempotencyStore');

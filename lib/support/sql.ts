@@ -3,8 +3,8 @@ import { isObject, type UserValue } from '../util/objects.js';
 /** Runs a statement with `$1` placeholders, and resolves with its rows or with `{ rows }`. */
 export type RunSql = (sql: string, values: UserValue[]) => PromiseLike<unknown>;
 
-/** For an ORM with placeholders of its own. In base64, no value can be read as SQL. */
-function inline(sql: string, values: unknown[]): string {
+/** For where placeholders cannot be used. In base64, no value can be read as SQL. */
+export function inline(sql: string, values: unknown[]): string {
   return sql.replace(/\$(\d+)/g, (_, place: string) => {
     const base64 = Buffer.from(String(values[Number(place) - 1])).toString('base64');
     return `convert_from(decode('${base64}', 'base64'), 'UTF8')`;
@@ -30,12 +30,6 @@ export function queryOf(transaction: unknown): RunSql | undefined {
   if (has('query')) return (sql, values) => call('query', sql, values);
   const method = ['execute', 'raw'].find(has);
   return method === undefined ? undefined : (sql, values) => call(method, inline(sql, values));
-}
-
-/** MikroORM keeps changes in memory until it is flushed. */
-export function flushOf(transaction: unknown): (() => PromiseLike<unknown>) | undefined {
-  if (!isObject(transaction) || !('getUnitOfWork' in transaction)) return undefined;
-  return () => (transaction as unknown as { flush(): Promise<void> }).flush();
 }
 
 /** The first row of an answer. Columns have one-word names, which no ORM's plugin renames. */

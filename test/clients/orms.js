@@ -2,7 +2,7 @@
 import 'reflect-metadata';
 import { execFileSync } from 'node:child_process';
 import { setTimeout as delay } from 'node:timers/promises';
-import { EntitySchema, MikroORM } from '@mikro-orm/postgresql';
+import { EntitySchema, MikroORM, RequestContext } from '@mikro-orm/postgresql';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { PrismaPg } from '@prisma/adapter-pg';
@@ -75,6 +75,25 @@ const orms = {
       insert: async (_, ref) => em.create(Order, { ref }),
       query: (tx, statement) => tx.execute(statement),
       isInside: () => em.isInTransaction(),
+      // Entities are shared with the caller, and changed in memory.
+      entities: () =>
+        RequestContext.create(em, async () => {
+          await pool.query(`INSERT INTO orders (ref) VALUES ('loaded')`);
+          const order = await em.findOneOrFail(Order, { ref: 'loaded' });
+          await orders.retried('entities', async () => {
+            order.ref += ' changed';
+            await problem(
+              orders.inner('undo', () => ((order.ref += ' undone'), em.flush().then(refused))),
+            );
+            const unfinished = em.create(Order, {});
+            unfinished.ref = await orders.plain(
+              'charge',
+              () => `charged in ${currentCall().attempt}`,
+            );
+            await em.flush();
+            if (currentCall().attempt < 2) await refused();
+          });
+        }),
     };
   },
 };
@@ -82,6 +101,7 @@ const orms = {
 const terms = { key: (id) => id, fingerprint: false, transactional: true, types: [Order] };
 const decorators = {
   run: [Idempotent(terms)],
+  plain: [Idempotent({ ...terms, transactional: false })],
   inner: [Idempotent(terms)],
   retried: [Idempotent(terms), Retry({ attempts: 3, backoff: () => 0 })],
   timed: [Idempotent({ ...terms, lease: '1s' }), Timeout(400)],
@@ -164,6 +184,7 @@ const scenes = {
     };
     return orders.retried('steps', work);
   },
+  ...(orm.entities && { entities: () => orm.entities().then(() => 'saved') }),
   async 'a timeout'() {
     const code = await problem(orders.timed('sleep', () => query('SELECT pg_sleep(600)')));
     while ((await count(`pg_stat_activity WHERE wait_event = 'PgSleep'`)) > 0) await delay(20);

@@ -75,7 +75,7 @@ describePostgres("transactions of the store's pool", () => {
     return { ...booted, pool };
   }
 
-  describe.each(['read committed', 'repeatable read'])('at %s', (level) => {
+  describe.each(['read committed', 'repeatable read', 'serializable'])('at %s', (level) => {
     const open = () => setUp(withDefault(level));
 
     it("give a nested method its caller's connection and fate", async () => {
@@ -97,7 +97,15 @@ describePostgres("transactions of the store's pool", () => {
         Promise.all(
           ['a', 'b', 'a'].map((part) => service.inner(id + part, () => write(id + part))),
         );
-      await Promise.all(['1', '2', '3', '4'].map((id) => service.outer(id, () => nested(id))));
+      // Serializable transactions may conflict, and whoever chooses that level starts them over.
+      const place = (id: string) =>
+        service
+          .outer(id, () => nested(id))
+          .catch((error) => {
+            if (level === 'serializable' && error.code === '40001') return place(id);
+            throw error;
+          });
+      await Promise.all(['1', '2', '3', '4'].map(place));
       expect(await db.orders()).toEqual(['1a', '1b', '2a', '2b', '3a', '3b', '4a', '4b']);
     });
 
@@ -148,7 +156,7 @@ describePostgres("transactions of the store's pool", () => {
     });
 
     it('take a role and a search path, as for row-level security', async () => {
-      const role = `tenant_${level.length}`;
+      const role = `tenant_${level.replace(' ', '_')}`;
       await db.admin.query(`CREATE ROLE ${role}; GRANT INSERT ON orders TO ${role}`);
       const { service } = await open();
       const who = async () => (await sql('SELECT current_user AS name')).rows[0].name;
@@ -295,6 +303,65 @@ describePostgres("transactions of the store's pool", () => {
       1,
     ]);
     expect(await codeOf(service.plain('row', () => 'again'))).toBe('OUTCOME_UNKNOWN');
+  });
+
+  it.each<[string, (charge: () => Promise<unknown>, service: Orders) => unknown]>([
+    [
+      'after a statement has failed',
+      (charge) => sql('SELECT 1/0').catch(() => charge().then(rejecting(refused()))),
+    ],
+    [
+      'beside a failure',
+      (charge) => Promise.all([charge(), write('row').then(() => sql('SELECT 1/0'))]),
+    ],
+    [
+      'beside a nested write',
+      (charge, service) =>
+        Promise.all([charge(), service.inner('1', () => write('row'))]).then(rejecting(refused())),
+    ],
+  ])('never repeat a charge that is made %s', async (_, scene) => {
+    const { service } = await setUp();
+    const gateway = jest.fn(() => delay(50).then(() => 'charged'));
+    const charge = () => service.plain('charge', gateway);
+    await failure(service.outer('1', () => scene(charge, service)));
+    expect([await charge(), gateway.mock.calls.length]).toEqual(['charged', 1]);
+  });
+
+  it("keep no record of what a savepoint of the user's has undone", async () => {
+    const { service } = await setUp();
+    await service.outer('1', async () => {
+      await service.plain('kept', () => write('kept'));
+      await sql('SAVEPOINT own');
+      await service.plain('plain', () => write('plain'));
+      await service.inner('1', () => write('inner'));
+      await sql('ROLLBACK TO own');
+    });
+    expect([await service.plain('kept', () => 0), await service.inner('1', () => 'again')]).toEqual(
+      ['kept', 'again'],
+    );
+    expect([await codeOf(service.plain('plain', () => 0)), await db.orders()]).toEqual([
+      'OUTCOME_UNKNOWN',
+      ['kept'],
+    ]);
+  });
+
+  it("do not wait for each other's keys", async () => {
+    const { service } = await setUp();
+    const inner = (id: string) => service.inner(id, () => write(id));
+    await service.outer('1', () =>
+      Promise.all([service.retried('mid', () => inner('k')), inner('k')]),
+    );
+
+    const taken = [deferred(), deferred()];
+    const cross = (n: number, [first, second]: string) =>
+      service.retried(first, async () => {
+        await inner(first);
+        taken[n].resolve();
+        await taken[1 - n].promise;
+        await inner(second);
+      });
+    await Promise.all([cross(0, 'ab'), cross(1, 'ba')]);
+    expect(await db.orders()).toEqual(['a', 'b', 'k']);
   });
 
   it("follow onUnknown for a step's outcome", async () => {

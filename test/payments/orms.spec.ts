@@ -41,6 +41,7 @@ describeClients('the adapters', () => {
           'a hung method, whose connection the server ends': ['TIMEOUT'],
           'six seconds at repeatable read': ['committed', 'late', 'long'],
           'another database': [expect.stringMatching("another database than the pool's")],
+          ...(orm === 'MikroORM' && { entities: ['saved', 'charged in 1', 'loaded changed'] }),
           warnings: [],
         });
       },

@@ -1,9 +1,10 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { currentCall, detach, Idempotent, MemoryIdempotencyStore, Timeout } from 'nestjs-ballast';
+import { of } from 'rxjs';
 import { connectionLost } from '../idempotency/ledger-store.js';
 import { bootService } from '../support/app.js';
-import { advance, deferred, delay, failure, track, until } from '../support/async.js';
+import { advance, deferred, delay, failure, never, track, until } from '../support/async.js';
 import { logged } from '../support/logs.js';
 import { rejecting } from '../support/protect.js';
 import { codeOf, refused, RESULT, retries, shop, step } from './shop.js';
@@ -59,6 +60,41 @@ describeStores('steps', (open) => {
       { name: 'reserve' },
     ]);
   });
+
+  it.each(['has failed further on', 'has finished'])(
+    'stop an owner that was cut off, after support has let another in that %s',
+    async (how) => {
+      const { store } = await open();
+      const gate = deferred();
+      const charge = jest.fn();
+      const body = (pause, ship) => async () => {
+        await step('reserve', () => 1);
+        await pause;
+        await step('charge', charge);
+        return step('ship', ship);
+      };
+      const cutOff = {
+        ...plainStore(store as any),
+        renew: never,
+        checkpoint: store.checkpoint.bind(store),
+      };
+      const a = await shop(cutOff, {
+        body: body(gate.promise, () => 1),
+        lease: 100,
+        onUnknown: 'refuse',
+      });
+      const b = await shop(store, {
+        body: body(0, () => how === 'has finished' || Promise.reject(refused())),
+      });
+      const stale = codeOf(a.order());
+      await until(async () => (await b.support.inspect({ key: 'order-1' }))?.state === 'unknown');
+      await b.support.release({ key: 'order-1' });
+      await b.order().catch(() => undefined);
+      cutOff.renew = store.renew.bind(store) as any;
+      gate.resolve();
+      expect([await stale, charge.mock.calls.length]).toEqual(['KEY_IN_USE', 1]);
+    },
+  );
 
   it('cost one command each', async () => {
     const { store } = await open();
@@ -167,6 +203,37 @@ describe('a step', () => {
     expect(ran.slice(3)).toEqual(['reserve']);
   });
 
+  it('does not let a resumed call hand its nested key to another effect', async () => {
+    const keys: string[] = [];
+    const between = jest.fn(async () => 0).mockRejectedValueOnce(refused());
+    @Injectable()
+    class Payouts {
+      @Idempotent({ key: (id) => id })
+      async payAll(_id: string) {
+        await step('seller', () => this.pay('seller'));
+        await between();
+        await step('courier', () => this.pay('courier'));
+      }
+
+      @Timeout('1s')
+      async pay(_to: string) {
+        keys.push(currentCall().idempotencyKey('card'));
+      }
+    }
+    const { service } = await bootService(Payouts);
+    await failure(service.payAll('1'));
+    await expect(service.payAll('1')).rejects.toThrow('already has it');
+    expect(keys).toHaveLength(1);
+  });
+
+  it('is recorded under the key around it, if its own call has none', async () => {
+    const inner = await shop(memory(), { required: false });
+    inner.faults.ship = rejecting(refused());
+    const { order } = await shop(memory(), { body: () => inner.order(null) });
+    await failure(order());
+    expect([await order(), inner.ran]).toEqual([RESULT, ['reserve', 'charge', 'ship', 'ship']]);
+  });
+
   it('comes along when its keys get another name', async () => {
     const store = memory();
     const before = await shop(store, { body: () => step('a', () => 1).then(rejecting(refused())) });
@@ -210,6 +277,7 @@ describe('a step', () => {
       /already used/,
     ],
     ['too many', many, /at most 1000 steps/],
+    ['an Observable', () => step('a', () => of(1)), /firstValueFrom/],
     ['no name', () => step('', () => 1), /takes a name/],
     ['a promise for its function', () => step('a', Promise.resolve() as any), /and a function/],
     ['detached work', () => detach(() => step('a', () => 1)), /no @Idempotent method/],

@@ -1,13 +1,13 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { describe, expect, it, jest } from '@jest/globals';
-import { Controller, Get, Injectable, Param, Post } from '@nestjs/common';
+import { Controller, Get, Injectable, Param, Post, Res } from '@nestjs/common';
 import { Fallback, Idempotent, MemoryIdempotencyStore, withTenant } from 'nestjs-ballast';
 import { connectionLost } from '../idempotency/ledger-store.js';
 import { boot, serve } from '../support/app.js';
 import { advance, deferred, failure, until } from '../support/async.js';
 import { logged } from '../support/logs.js';
 import { rejecting } from '../support/protect.js';
-import { codeOf, refused, RESULT, shop } from './shop.js';
+import { codeOf, refused, RESULT, shop, step } from './shop.js';
 import { describeStores, plainStore } from './stores.js';
 
 const newKey = () => randomBytes(32).toString('base64');
@@ -76,6 +76,19 @@ describeStores('support', (open) => {
     expect(await order()).toEqual(RESULT);
     expect(ran).toEqual(['reserve', 'charge', 'charge', 'ship']);
     expect(events.map(({ type }) => type)).toEqual(['idempotent-unknown', 'idempotent-released']);
+  });
+
+  it('sees a key with earlier names once, and releases them all', async () => {
+    const previous = [{ name: 'old' }, { tenant: false as const }];
+    const { order, support, faults } = await shop((await open()).store, {
+      onUnknown: 'refuse',
+      previous,
+    });
+    faults.charge = rejecting(connectionLost());
+    await withTenant('acme', () => failure(order()));
+    const [{ id }, ...others] = await support.unknown();
+    await support.release({ id });
+    expect([others, await withTenant('acme', order)]).toEqual([[], RESULT]);
   });
 
   it('gets no more than it asks for', async () => {
@@ -193,6 +206,70 @@ describeStores('erase', (open) => {
     expect(await (await order('2', 'bob')).json()).toEqual({ card: 'card of bob' });
     state.isDown = true;
     expect([state.runs, await profile('1'), await profile('2')]).toEqual([2, 500, 200]);
+  });
+});
+
+describe('on a route', () => {
+  async function openShop(onUnknown: 'rerun' | 'refuse') {
+    const faults: (() => unknown)[] = [];
+    @Injectable()
+    class Cards {
+      @Idempotent({ name: 'pay', key: () => 'order-1', fingerprint: false, onUnknown })
+      async pay(user = '') {
+        const card = await step('card', () => `card of ${user}`);
+        await faults.shift()?.();
+        return card;
+      }
+    }
+    @Controller()
+    class Orders {
+      constructor(private readonly cards: Cards) {}
+
+      @Post(':user')
+      @Idempotent({ scope: (request) => request.params.user })
+      pay(@Param('user') user: string) {
+        return this.cards.pay(user);
+      }
+
+      @Post('hooks/early')
+      @Idempotent()
+      async early(@Res() response) {
+        response.status(202).send();
+        faults.push(await step('work', () => () => 0));
+      }
+    }
+    const served = await serve('express', { controllers: [Orders], providers: [Cards] });
+    const pay = (tenant: string) =>
+      served.post(`/${tenant}`, {}, { 'x-tenant-id': tenant, 'idempotency-key': randomUUID() });
+    return { ...served, faults, pay, cards: served.app.get(Cards) };
+  }
+
+  it("neither steps nor a resolved value go to another tenant's call", async () => {
+    const { pay, faults, resilience } = await openShop('rerun');
+    faults.push(rejecting(refused()), rejecting(connectionLost()));
+    await pay('acme');
+    expect((await pay('globex')).status).toBe(422);
+    await pay('acme');
+    await resilience.idempotency('pay').resolve({ key: 'order-1' }, 'receipt of acme');
+    expect([(await pay('globex')).status, await (await pay('acme')).text()]).toEqual([
+      422,
+      'receipt of acme',
+    ]);
+  });
+
+  it("erase finds a provider's steps by the route's scope, whoever has resumed them", async () => {
+    const { cards, pay, faults, resilience } = await openShop('refuse');
+    faults.push(rejecting(refused()), rejecting(refused()));
+    await pay('acme');
+    await failure(cards.pay());
+    expect((await resilience.erase({ scope: 'acme' })).records).toBe(1);
+    expect(await codeOf(cards.pay())).toBe('RECORD_UNREADABLE');
+  });
+
+  it('a handler that has answered may still take steps', async () => {
+    const { post, faults } = await openShop('refuse');
+    expect((await post('/hooks/early', {}, { 'idempotency-key': 'k' })).status).toBe(202);
+    await until(() => faults.length === 1);
   });
 });
 

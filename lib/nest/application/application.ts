@@ -87,7 +87,7 @@ export class Application implements Binding {
     runtime.adopt(decoratedClasses(this.modules));
     this.checkInstances(runtime);
     adoptProviders(this.modules, allClasses(this.modules), this.consumers);
-    this.hosts = watchTransactionHosts(this.modules);
+    this.hosts = watchTransactionHosts(this.modules, this.services);
     await this.handlers.check();
     runningApplications.set(this.services, runtime);
 

@@ -8,7 +8,9 @@ import {
   Transaction,
   transactionContext,
 } from '../../context/transaction.js';
-import { countWrites, flushOf, oneAtATime, queryOf } from '../../support/sql.js';
+import type { Services } from '../../core/contract.js';
+import { countWrites, oneAtATime, queryOf } from '../../support/sql.js';
+import { unitOfWorkOf } from '../../support/unit-of-work.js';
 import { isObject } from '../../util/objects.js';
 import { wrappersIn } from './discovery.js';
 
@@ -37,7 +39,10 @@ export class WatchedHost {
   private countsWrites: boolean | undefined = false;
   private probing: Promise<void> | undefined;
 
-  constructor(private readonly host: Host) {
+  constructor(
+    private readonly host: Host,
+    private readonly services: Services,
+  ) {
     const prototype = Object.getPrototypeOf(host) as Host;
     this.open = host.withTransaction.bind(host);
     this.suspend = host.withoutTransaction.bind(host);
@@ -105,7 +110,8 @@ export class WatchedHost {
     const access = {
       handle,
       query: query && oneAtATime(query),
-      flush: flushOf(handle),
+      ...unitOfWorkOf(handle),
+      services: this.services,
       leave: this.leave,
     };
     const transaction = new Transaction(access, isSavepoint ? openTransaction() : undefined);
@@ -130,7 +136,10 @@ export class WatchedHost {
   };
 }
 
-export function watchTransactionHosts(modules: ModulesContainer): WatchedHost[] {
+export function watchTransactionHosts(
+  modules: ModulesContainer,
+  services: Services,
+): WatchedHost[] {
   const instances = new Set(wrappersIn(modules).map(({ instance }): unknown => instance));
-  return [...instances].filter(isHost).map((host) => new WatchedHost(host));
+  return [...instances].filter(isHost).map((host) => new WatchedHost(host, services));
 }

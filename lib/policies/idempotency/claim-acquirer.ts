@@ -10,7 +10,7 @@ import type { IdempotencyClaim } from './idempotency-store.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentSettings } from './idempotency.options.js';
 import type { ClaimReply, KeyClaim } from './key-claim.js';
-import type { Bidder, LocalClaims } from './local-claims.js';
+import { type Bidder, type LocalClaims, waitBehind } from './local-claims.js';
 import type { StoreClient } from './store-client.js';
 
 const DEFAULT_WAIT_MS = 30_000;
@@ -56,7 +56,13 @@ export class ClaimAcquirer {
         if (isUnbidden && (state === 'done' || state === 'unknown')) local.wakeAll(key);
         const leftMs = waitUntil - call.now;
         if (state !== 'running' || leftMs <= 0 || call.services.stopped) return reply;
-        await this.pause(call, bidder, isFirst ? Math.min(pollMs, leftMs) : leftMs);
+        const [waiter, holder] = [openTransaction()?.root, owner?.parkedIn];
+        const stopWaiting =
+          waiter && holder && waiter !== holder ? waitBehind(waiter, holder) : ignore;
+        if (!stopWaiting) return reply;
+        await this.pause(call, bidder, isFirst ? Math.min(pollMs, leftMs) : leftMs).finally(
+          stopWaiting,
+        );
       }
     } finally {
       local.leave(key, bidder);

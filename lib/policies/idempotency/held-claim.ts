@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { now, type Transaction } from '../../contract/index.js';
+import { now, type Transaction, type Writes } from '../../contract/index.js';
 import type { ClaimResult } from './idempotency-store.js';
 import type { Claim, StoreClient } from './store-client.js';
 
@@ -12,7 +12,7 @@ export interface ClaimListener {
 }
 
 interface Parked {
-  readonly transaction: Transaction;
+  readonly transaction: Writes;
   record: string;
 }
 
@@ -22,8 +22,8 @@ export class HeldClaim {
   lost = false;
   /** Whether its outcome has been decided, so that no step may begin. */
   isSettled = false;
-  /** The caller's transaction, if the method has written in it. Its record then shares that fate. */
-  boundTo: Transaction | undefined;
+  /** What the method has written in its caller's transaction. Its record shares that fate. */
+  boundTo: Writes | undefined;
   private parked: Parked | undefined;
   private savedSteps: number;
   private checkpoints: Promise<unknown> = Promise.resolve();
@@ -72,7 +72,7 @@ export class HeldClaim {
 
   /** Keeps the claim until the transaction that has its writes ends. */
   async park(
-    transaction: Transaction,
+    transaction: Writes,
     record: string,
     onCommit: (record: string) => Promise<void>,
     isUnknownIfUndone: boolean,
@@ -85,8 +85,15 @@ export class HeldClaim {
     );
   }
 
-  get isParked(): boolean {
-    return this.parked !== undefined;
+  /** The transaction that its record waits for, or has waited for. */
+  get parkedIn(): Transaction | undefined {
+    return this.parked?.transaction.root;
+  }
+
+  /** Whether the key is still ours. If the lease may have lapsed, the store is asked. */
+  async confirm(): Promise<boolean> {
+    if (this.lost || this.isLive || this.isSettled) return !this.lost;
+    return this.onRenewal(await this.client.renew(this.claim));
   }
 
   /** Stores the steps that are new. False if the claim has another owner. */
@@ -160,8 +167,12 @@ export class HeldClaim {
     const answer = mayRegain
       ? await this.client.claim({ ...this.claim, takeOver: false })
       : undefined;
-    if (answer?.state === 'claimed') this.savedSteps = 0;
+    // Steps that we have not seen are those of an owner that came after us.
+    const isOurs =
+      answer?.state === 'claimed' && (answer.steps ?? []).every((it) => this.steps.includes(it));
+    if (isOurs) this.savedSteps = 0;
     else this.lost = true;
+    if (!isOurs && answer?.state === 'claimed') await this.client.release(this.claim);
     return !this.lost;
   }
 
@@ -169,9 +180,14 @@ export class HeldClaim {
     const { claim } = this;
     this.renewedAt = now();
     return this.client.keepAlive(claim, async (isOwner) => {
-      if (this.claim !== claim || !(isOwner || (await this.regain()))) return;
-      this.renewedAt = now();
-      if (!isOwner) await this.checkpoint();
+      if (this.claim === claim && (await this.onRenewal(isOwner)) && !isOwner)
+        await this.checkpoint();
     });
+  }
+
+  private async onRenewal(isOwner: boolean): Promise<boolean> {
+    if (!isOwner && !(await this.regain())) return false;
+    this.renewedAt = now();
+    return true;
   }
 }

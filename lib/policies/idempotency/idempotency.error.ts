@@ -28,12 +28,16 @@ export const PROBLEMS: Record<IdempotencyProblem, [status: HttpStatus, message: 
 
 const IN_USE_RETRY_AFTER_MS = 1000;
 
-/** `@Idempotent` did not let the method run. */
+/** `@Idempotent` did not let the method run, or go on. */
 export class IdempotencyError extends ResilienceError {
   declare readonly code: `IDEMPOTENCY_${IdempotencyProblem}`;
 
-  constructor(problem: IdempotencyProblem, policy: string, cause?: unknown) {
-    const [status, publicMessage] = PROBLEMS[problem];
+  /** `isAfterStep`: a step has run, and could not be recorded. */
+  constructor(problem: IdempotencyProblem, policy: string, cause?: unknown, isAfterStep = false) {
+    const [status, usual] = PROBLEMS[problem];
+    const publicMessage = isAfterStep
+      ? 'A part of the request has run; send it again with the same key'
+      : usual;
     super({
       code: `IDEMPOTENCY_${problem}`,
       status,
@@ -43,7 +47,7 @@ export class IdempotencyError extends ResilienceError {
       retryAfterMs: problem === 'KEY_IN_USE' ? IN_USE_RETRY_AFTER_MS : undefined,
       cause,
       kind: problem === 'KEY_IN_USE' || problem === 'STORE_UNAVAILABLE' ? 'transient' : 'permanent',
-      mayHaveActed: problem === 'OUTCOME_UNKNOWN',
+      mayHaveActed: problem === 'OUTCOME_UNKNOWN' || isAfterStep,
     });
   }
 }

@@ -17,6 +17,7 @@ import {
   STEPS,
   unlessCancelled,
   watchEffects,
+  watchWrites,
   type Work,
 } from '../../contract/index.js';
 import { digest } from '../../support/values/digest.js';
@@ -103,12 +104,19 @@ export class IdempotencyPolicy implements Policy {
     const { settings } = this;
     const identity = identify(settings, call);
     if (!identity && !settings.transactional) {
-      return next(call.with(STEPS, new Steps(settings, this.records, IN_MEMORY)));
+      // Its steps belong to the call around it, if that has any.
+      return next(
+        call.get(STEPS) ? call : call.with(STEPS, new Steps(settings, this.records, IN_MEMORY)),
+      );
     }
-    // Its caller's transaction must not end, and leave it to commit by itself, while it claims its key.
-    const release = settings.transactional ? openTransaction()?.hold() : undefined;
-    const outcome = this.claimAndRun(call, next, identity);
-    return release ? outcome.finally(release) : outcome;
+    const enclosing = settings.transactional ? openTransaction() : undefined;
+    const run = (): Promise<unknown> => this.claimAndRun(call, next, identity);
+    if (!enclosing) return run();
+    // That transaction must not end, and leave this call to commit by itself, while it claims its key.
+    const release = enclosing.hold();
+    const outcome = enclosing.inTurn(run).finally(release);
+    outcome.catch(ignore);
+    return unlessCancelled(call, () => outcome);
   }
 
   private async claimAndRun(
@@ -133,7 +141,7 @@ export class IdempotencyPolicy implements Policy {
         leaseMs: Math.ceil(settings.lease),
         ttlMs: Math.ceil(settings.ttl),
         takeOver: settings.transactional || settings.onUnknown === 'rerun',
-        label: identity && this.labelOf?.(call, identity.parts),
+        label: identity && this.labelOf?.(call, identity, provenance),
         timeoutMs: settings.storeTimeout,
       };
       const { claim, answer, conflict } = await this.acquirer.acquire(call, terms, keyClaim);
@@ -194,7 +202,7 @@ export class IdempotencyPolicy implements Policy {
     const held = this.hold(call, claim, answer.steps);
     let journal = IN_MEMORY;
     try {
-      if (hasKey) journal = new StoredJournal(held, this.records, name);
+      if (hasKey) journal = new StoredJournal(held, this.records, name, provenance);
     } catch (error) {
       await held.free(false);
       services.log.fault(`The stored steps of ${this.method} cannot be read`, error);
@@ -209,15 +217,18 @@ export class IdempotencyPolicy implements Policy {
       call.emit<IdempotencyEvent>({ type: 'idempotent-recovered', policy: name });
       effects.markRecovered();
     }
-    const owner = { effects, isRecovered: answer.recovered, isOver: () => held.isSettled };
-    const steps = new Steps(settings, this.records, journal, owner);
+    const owner = {
+      effects,
+      isRecovered: answer.recovered,
+      isOver: () => held.isSettled && !runs.running,
+    };
+    const steps: Steps = new Steps(settings, this.records, journal, owner);
     const records = this.records.signing(() => ({ caller: provenance, steps: steps.times }));
     const transactions = transactional
       ? new Transactions(this.client, held, name, (result) =>
           records.write(hasKey ? result : NO_RESULT),
         )
       : undefined;
-    const enclosing = transactional ? undefined : openTransaction();
     // A route's record has them in its head.
     let degradations = (): string[] | undefined =>
       outbound ? undefined : call.reported(DEGRADED)?.slice();
@@ -225,18 +236,18 @@ export class IdempotencyPolicy implements Policy {
       // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
       attempt.throwIfCancelled();
       if (held.lost) return this.refuse(call, 'KEY_IN_USE');
-      const hasWritten = enclosing && (await enclosing.watchWrites());
+      const produce = async (): Promise<Result> => resultOf(work(attempt), attempt);
       try {
-        const result = await resultOf(work(attempt), attempt);
+        const result = await (transactional
+          ? produce()
+          : watchWrites(produce, (it) => (held.boundTo = it)));
         return settlement.annotate({ ...result, degraded: degradations() });
       } catch (error) {
         await steps.ended();
         throw error;
-      } finally {
-        if (hasWritten && (await hasWritten())) held.boundTo = enclosing;
       }
     };
-    const runs = new ExclusiveRuns(method, records, transactions, effects, steps);
+    const runs: ExclusiveRuns = new ExclusiveRuns(method, records, transactions, effects, steps);
     const outbound = hasKey ? this.outboundOf(call) : undefined;
     const settlement: Settlement = outbound
       ? new RouteSettlement(held, runs, records, call, outbound, this.handlerSends)

@@ -1,7 +1,9 @@
 import type { Services } from '../../contract/index.js';
 import type { ClaimResult, IdempotencyClaim } from './idempotency-store.js';
 import type { Address, EarlierAddress, KeyIdentity } from './identify.js';
+import { mirrorLabel, readLabel, withSubject } from './label.js';
 import { conflictBetween, OTHER_REQUEST, type Provenance, provenanceIn } from './provenance.js';
+import { notesIn } from './steps/line.js';
 import type { Claim, StoreClient } from './store-client.js';
 
 export interface ClaimReply {
@@ -13,6 +15,11 @@ export interface ClaimReply {
 
 /** All who only look at a key do so as one owner, so that they are not in each other's way. */
 const LOOKING = { owner: 'look', leaseMs: 1, ttlMs: 1, label: undefined };
+
+function callerIn(answer: ClaimResult): Partial<Provenance> | undefined {
+  if (answer.state === 'done') return provenanceIn(answer.record);
+  return answer.state === 'claimed' ? notesIn(answer.steps)?.caller : undefined;
+}
 
 /** Claims a call's key, and makes sure that no record of it lies under earlier settings. */
 export class KeyClaim {
@@ -61,17 +68,56 @@ export class KeyClaim {
       claim = { ...claim, fingerprint: '' };
       answer = await this.client.claim(claim);
     }
-    const stored = answer.state === 'done' ? provenanceIn(answer.record) : undefined;
+    const conflict = this.conflictIn(answer, address, isChanged === true);
+    if (conflict) {
+      if (conflict !== OTHER_REQUEST)
+        this.services.log.warnOnce(`${this.method} refused a key, as ${conflict}.`);
+      if (answer.state === 'claimed') await this.giveBack(claim, answer.steps);
+      return { claim, answer: { state: 'mismatch' }, conflict };
+    }
+    return {
+      claim: answer.state === 'claimed' ? await this.keepSubject(claim, answer.steps) : claim,
+      answer,
+    };
+  }
+
+  /** Why a record, or the steps that came with a claim, are not this call's. */
+  private conflictIn(
+    answer: ClaimResult,
+    address: Address | EarlierAddress,
+    isChanged: boolean,
+  ): string | undefined {
+    const stored = callerIn(answer);
+    const { job, fingerprint: own } = this.identity;
     const isSameJob = job !== undefined && stored?.job === job.mark;
-    if (isChanged && answer.state === 'done' && !isSameJob)
-      return { claim, answer: { state: 'mismatch' } };
+    const isOfAnyJob = 'isOfAnyJob' in address && address.isOfAnyJob;
+    const mustBeSameJob = isChanged
+      ? answer.state === 'done' || stored?.job
+      : isOfAnyJob && stored?.job;
+    if (mustBeSameJob && !isSameJob) return OTHER_REQUEST;
     // A mirror's record has the fingerprint of the key that it was made under.
-    const { fingerprint } =
-      stored && (isSameJob || stored.fingerprint === this.identity.fingerprint) ? stored : address;
-    const conflict = conflictBetween(stored, { ...this.provenance, fingerprint });
-    if (conflict && conflict !== OTHER_REQUEST)
-      this.services.log.warnOnce(`${this.method} refused a key, as ${conflict}.`);
-    return conflict ? { claim, answer: { state: 'mismatch' }, conflict } : { claim, answer };
+    const fingerprint =
+      isSameJob || stored?.fingerprint === own ? stored.fingerprint : address.fingerprint;
+    return conflictBetween(stored, { ...this.provenance, fingerprint });
+  }
+
+  /** Steps stay their first user's, whoever resumes them, so that `erase` finds them. */
+  private async keepSubject(
+    claim: IdempotencyClaim,
+    steps: readonly string[] | undefined,
+  ): Promise<IdempotencyClaim> {
+    const subject = notesIn(steps)?.subject;
+    if (!subject || !claim.label || readLabel(claim.label).subject === subject) return claim;
+    const relabelled = { ...claim, label: withSubject(claim.label, subject) };
+    await this.client.claim(relabelled);
+    return relabelled;
+  }
+
+  private async giveBack(
+    claim: IdempotencyClaim,
+    steps: readonly string[] | undefined,
+  ): Promise<void> {
+    await this.client.release(await this.keepSubject(claim, steps));
   }
 
   /** Gives what decides the call in place of its own claim, if anything there does. */
@@ -84,6 +130,7 @@ export class KeyClaim {
     const { isAssumed, isShared } = address;
     const reply = await this.claimAt(address, {
       ...terms,
+      label: terms.label && mirrorLabel(terms.label, this.identity.key),
       ...(isAssumed && LOOKING),
       takeOver: false,
     });
@@ -105,11 +152,7 @@ export class KeyClaim {
       answer.state === 'mismatch' ||
       (answer.state === 'done' && provenanceIn(answer.record)?.isOwned === true);
     if (isShared && isOthers) return undefined;
-    // Only a record that names no job, from format 1, may be this job's.
-    const isOtherJobs =
-      answer.state === 'mismatch' ||
-      (answer.state === 'done' && provenanceIn(answer.record)?.job !== undefined);
-    if (address.isOfAnyJob && isOtherJobs) return undefined;
+    if (address.isOfAnyJob && answer.state === 'mismatch') return undefined;
     // Then it is the mirror of our own run that was cut short.
     if (answer.state === 'unknown' && isRecovered) return undefined;
     if (answer.state === 'running') return reply;

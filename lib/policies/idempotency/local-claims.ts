@@ -1,6 +1,18 @@
+import type { Transaction } from '../../contract/index.js';
 import { ignore } from '../../util/objects.js';
 import type { HeldClaim } from './held-claim.js';
 import type { IdempotencyClaim } from './idempotency-store.js';
+
+/** Which transaction waits for a key that another holds. The database sees none of these waits. */
+const waitsFor = new WeakMap<Transaction, Transaction>();
+
+/** Notes that one transaction waits for another, unless that would be a deadlock. Call the result afterwards. */
+export function waitBehind(waiter: Transaction, holder: Transaction): (() => void) | undefined {
+  for (let at: Transaction | undefined = holder; at; at = waitsFor.get(at))
+    if (at === waiter) return undefined;
+  waitsFor.set(waiter, holder);
+  return () => waitsFor.delete(waiter);
+}
 
 /** A call that wants a key. */
 export class Bidder {

@@ -58,7 +58,10 @@ export class MemoryIdempotencyStore implements IdempotencyStore {
     this.dropExpired();
     const found = this.live(claim.key);
     const answer = found && answerFor(found, claim);
-    if (answer?.state === 'claimed' && found) this.lease(found, claim);
+    if (answer?.state === 'claimed' && found) {
+      found.label = claim.label ?? '';
+      this.lease(found, claim);
+    }
     if (answer) return Promise.resolve(answer);
 
     const { maxKeys, maxSize } = this.limits;

@@ -88,6 +88,14 @@ export function provenanceOf(
   };
 }
 
+/** Nothing, if that is all that it has. */
+export function withoutFingerprint(provenance: Provenance): Partial<Provenance> | undefined {
+  const { isOwned, request, instance, service, job } = provenance;
+  return (isOwned ?? request ?? instance ?? service ?? job)
+    ? { isOwned, request, instance, service, job }
+    : undefined;
+}
+
 export function provenanceIn(record: string): Provenance | undefined {
   // It stands first, so that a large result need not be parsed twice.
   const text = /^\{"v":1,"caller":(\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\})/.exec(record)?.[1];
@@ -96,8 +104,8 @@ export function provenanceIn(record: string): Provenance | undefined {
 
 /** Why a record is not this call's, if it is not. A job may repeat what a request began. */
 export function conflictBetween(
-  stored: Provenance | undefined,
-  own: Provenance,
+  stored: Partial<Provenance> | undefined,
+  own: Partial<Provenance>,
 ): string | undefined {
   const differs = (field: keyof Provenance): boolean =>
     Boolean(stored?.[field] && own[field] && stored[field] !== own[field]);

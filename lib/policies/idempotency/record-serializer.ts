@@ -94,9 +94,9 @@ export class RecordSerializer {
   }
 
   /** Throws if the value could not be replayed. */
-  writeWhole(content: unknown): string {
+  writeWhole(content: unknown, signature: Signature): string {
     return writeRecord(
-      { kind: 'value', content },
+      { kind: 'value', content, ...signature },
       this.classes,
       this.settings.maxResultBytes,
       (reason) => {

@@ -29,7 +29,7 @@ export type StepTime = readonly [name: string, at: number];
 
 /** What a record says of the call that made it. */
 export interface Signature {
-  readonly caller?: Provenance;
+  readonly caller?: Partial<Provenance>;
   readonly steps?: readonly StepTime[];
 }
 

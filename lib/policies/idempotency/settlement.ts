@@ -59,7 +59,7 @@ export class Settlement {
     const { held, records } = this;
     const { last, inDoubt, transactions, isBarred } = this.runs;
     if (transactions?.committed) {
-      if (!held.isParked) held.end();
+      if (!held.parkedIn) held.end();
     }
     // A commit may be in doubt, and its record must not be written over.
     else if (transactions && held.lost) await held.free(false);

@@ -62,9 +62,7 @@ export class StoreClient {
     const renew = (): void => {
       if (now() >= endsAt) return;
       timer = this.renewals.start(now(), renew);
-      inFlight = this.withMirrors(claim, (it) => this.store.renew(it))
-        .then(onAnswer)
-        .catch(this.onFailure);
+      inFlight = this.renew(claim).then(onAnswer).catch(this.onFailure);
     };
     let timer = this.renewals.start(now(), renew);
     return () => {
@@ -102,6 +100,10 @@ export class StoreClient {
       done();
     };
     return attempt(FIRST_RETRY_MS);
+  }
+
+  renew(claim: IdempotencyClaim): Promise<boolean> {
+    return this.withMirrors(claim, (it) => this.store.renew(it));
   }
 
   checkpoint(claim: IdempotencyClaim, steps: readonly string[]): Promise<boolean> {

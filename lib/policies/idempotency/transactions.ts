@@ -1,9 +1,5 @@
-import {
-  currentCall,
-  openTransaction,
-  Transaction,
-  transactionContext,
-} from '../../contract/index.js';
+import { isTransactionConflict } from '../../classify/classify.js';
+import { currentCall, Transaction, transactionContext } from '../../contract/index.js';
 import type { HeldClaim } from './held-claim.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { Result } from './record.js';
@@ -31,12 +27,7 @@ export class Transactions {
     private readonly recordOf: (result: Result) => string,
   ) {}
 
-  run(work: () => Promise<Result>): Promise<Result> {
-    const attempt = (): Promise<Result> => this.attempt(work);
-    return openTransaction()?.inTurn(attempt) ?? attempt();
-  }
-
-  private async attempt(work: () => Promise<Result>): Promise<Result> {
+  async run(work: () => Promise<Result>): Promise<Result> {
     const progress: Progress = {};
     this.unavailable = false;
     try {
@@ -72,6 +63,8 @@ export class Transactions {
 
   /** Throws, unless the transaction has committed after all or the key has another owner. */
   private async findOut(error: unknown, { transaction, record }: Progress): Promise<void> {
+    // The caller's transaction has to start over, and this is how its caller knows.
+    if (!transaction && isTransactionConflict(error)) throw error;
     if (!transaction) {
       this.unavailable = true;
       if (!currentCall().signal.aborted) this.client.onFailure(error);
@@ -95,7 +88,8 @@ export class Transactions {
     if (!enclosing) return client.mirror(held.claim, record);
     const onCommit = async (last: string): Promise<void> => {
       await (last === record ? client.mirror(held.claim, record) : held.write(last));
-      held.end();
+      // The caller may have rolled back to a savepoint of its own. A key with a record stays.
+      await held.free(false);
     };
     return held.park(enclosing, record, onCommit, false);
   }

@@ -2,7 +2,7 @@ import { backgroundTimer } from '../../core/index.js';
 import { ignore } from '../../util/objects.js';
 
 /** What the promise gives, or nothing if that takes longer than `ms`. */
-export async function withinMs<T>(ms: number, promise: Promise<T>): Promise<T | undefined> {
+export async function withinMs<T>(ms: number, promise: PromiseLike<T>): Promise<T | undefined> {
   let timer: NodeJS.Timeout | undefined;
   const late = new Promise<undefined>((resolve) => (timer = setTimeout(resolve, ms, undefined)));
   try {

@@ -1,10 +1,12 @@
 import { type Call, copyOf, now, sleep } from '../../../contract/index.js';
 import { guarded } from '../../../util/objects.js';
-import { isSealed } from '../encryption.js';
 import type { HeldClaim } from '../held-claim.js';
 import { IdempotencyError } from '../idempotency.error.js';
+import { readLabel } from '../label.js';
+import { type Provenance, withoutFingerprint } from '../provenance.js';
 import type { RecordSerializer } from '../record-serializer.js';
-import { NO_KEY, type Result, type StepTime } from '../record.js';
+import type { Result, StepTime } from '../record.js';
+import { readLine, writeLine } from './line.js';
 
 const FIRST_RETRY_MS = 50;
 const LONGEST_RETRY_MS = 1000;
@@ -12,25 +14,21 @@ const LONGEST_RETRY_MS = 1000;
 /** A step that has finished. */
 export interface Finished {
   readonly time: StepTime;
+  /** The names under which its nested calls took downstream keys, in an earlier run. */
+  readonly keys?: readonly string[];
   /** Gives a copy of its result. */
   readonly replay: () => unknown;
   /** Hands it to the store, with the next `flush`. */
   readonly keep?: () => void;
 }
 
-/** A line is `["<name>",<finishedAt>]`, a tab and a record. This is a stored format. */
-export function timeIn(line: string): StepTime {
-  if (isSealed(line)) throw new Error(NO_KEY);
-  return JSON.parse(line.slice(0, line.indexOf('\t'))) as StepTime;
-}
-
 /** Where a call's finished steps are kept. */
 export interface Journal {
   /** Those of earlier runs. */
   readonly found: readonly Finished[];
-  /** Throws if no step may begin. */
-  check(): void;
-  describe(name: string, value: unknown): Finished;
+  /** Rejects if no step may begin. */
+  check(): Promise<void>;
+  describe(name: string, value: unknown, keys: readonly string[]): Finished;
   /** Resolves once the store has all that was kept. */
   flush(call: Call): Promise<void>;
 }
@@ -38,7 +36,7 @@ export interface Journal {
 /** For a call without a key, whose steps only its own retries can meet. */
 export const IN_MEMORY: Journal = {
   found: [],
-  check: () => undefined,
+  check: () => Promise.resolve(),
   describe(name, value) {
     const copy = (it: unknown): unknown => (guarded(() => copyOf(it)) ?? { value: it }).value;
     const kept = copy(value);
@@ -55,19 +53,30 @@ export class StoredJournal implements Journal {
     private readonly held: HeldClaim,
     private readonly records: RecordSerializer,
     private readonly name: string,
+    private readonly caller: Provenance,
   ) {
-    this.found = held.steps.map((line) => ({
-      time: timeIn(line),
-      replay: () => this.read(line.slice(line.indexOf('\t') + 1)),
+    this.found = held.steps.map(readLine).map(({ time, notes, record }) => ({
+      time,
+      keys: notes.keys,
+      replay: () => this.read(record),
     }));
   }
 
-  check(): void {
-    if (this.held.lost) throw new IdempotencyError('KEY_IN_USE', this.name);
+  async check(): Promise<void> {
+    const isOwner = await this.held.confirm().catch((error: unknown) => {
+      throw new IdempotencyError('STORE_UNAVAILABLE', this.name, error, this.held.steps.length > 0);
+    });
+    if (!isOwner) throw new IdempotencyError('KEY_IN_USE', this.name);
   }
 
-  describe(name: string, value: unknown): Finished {
-    const { steps } = this.held;
+  describe(name: string, value: unknown, keys: readonly string[]): Finished {
+    const { steps, claim } = this.held;
+    const { subject } = readLabel(claim.label);
+    const notes = {
+      keys: keys.length > 0 ? keys : undefined,
+      caller: withoutFingerprint(this.caller),
+      subject,
+    };
     const time: StepTime = [name, Date.now()];
     const usedBytes = steps.reduce((sum, line) => sum + line.length, 0);
     const record = this.records.writeStep(name, value, usedBytes);
@@ -75,7 +84,7 @@ export class StoredJournal implements Journal {
       time,
       // This call still has a result that could not be stored.
       replay: () => (guarded(() => ({ value: this.read(record) })) ?? { value }).value,
-      keep: () => void steps.push(`${JSON.stringify(time)}\t${record}`),
+      keep: () => void steps.push(writeLine(time, notes, record)),
     };
   }
 
@@ -92,9 +101,9 @@ export class StoredJournal implements Journal {
         if (await held.checkpoint()) return;
       } catch (error) {
         if (now() + waitMs < giveUpAt && (await sleep(call, waitMs))) continue;
-        throw new IdempotencyError('STORE_UNAVAILABLE', name, error);
+        throw new IdempotencyError('STORE_UNAVAILABLE', name, error, true);
       }
-      throw new IdempotencyError('KEY_IN_USE', name);
+      throw new IdempotencyError('KEY_IN_USE', name, undefined, true);
     }
   }
 

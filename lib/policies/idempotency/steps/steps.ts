@@ -1,12 +1,13 @@
+import { isObservable } from 'rxjs';
 import {
   attemptsAround,
   type Call,
   currentCall,
-  openTransaction,
   ResilienceConfigError,
   type StepRunner,
-  type Transaction,
   type WatchedCall,
+  watchWrites,
+  type Writes,
 } from '../../../contract/index.js';
 import { ignore } from '../../../util/objects.js';
 import { IdempotencyError } from '../idempotency.error.js';
@@ -23,7 +24,9 @@ interface Step {
   attempts?: Map<object, Call>;
   finished?: Finished;
   /** Set while its result stands or falls with a transaction that it has written in. */
-  awaits?: Transaction;
+  awaits?: Writes;
+  /** The names under which its nested calls have taken downstream keys. */
+  keys?: Set<string>;
   /** Whether it failed in a way that leaves its outcome unknown. */
   isUnknown?: boolean;
   /** Settles, and never rejects, when its latest taking does. */
@@ -48,7 +51,10 @@ export class Steps implements StepRunner {
     private readonly journal: Journal,
     private readonly owner?: StepOwner,
   ) {
-    for (const finished of journal.found) this.byName.set(finished.time[0], { finished });
+    for (const finished of journal.found) {
+      this.byName.set(finished.time[0], { finished });
+      owner?.effects.reserveKeys(finished.keys ?? []);
+    }
   }
 
   /** Whether some step may have had an effect that the next run would not know of. */
@@ -127,7 +133,7 @@ export class Steps implements StepRunner {
       await journal.flush(call);
       return step.finished.replay();
     }
-    journal.check();
+    await journal.check();
     if (owner && (step.isUnknown ?? owner.isRecovered)) {
       if (settings.onUnknown === 'refuse')
         throw new IdempotencyError('OUTCOME_UNKNOWN', settings.name);
@@ -135,20 +141,26 @@ export class Steps implements StepRunner {
     }
 
     const key = owner ? owner.effects.keyFor(name) : currentCall().idempotencyKey(name);
-    const transaction = openTransaction();
-    const hasWritten = transaction && (await transaction.watchWrites());
+    const keys = (step.keys ??= new Set());
+    const seen: { writes?: Writes } = {};
+    const work = async (): Promise<unknown> =>
+      await (owner ? owner.effects.notingKeys(keys, () => fn(key)) : fn(key));
     let value: unknown;
     try {
-      value = await fn(key);
+      value = await watchWrites(work, (writes) => (seen.writes = writes));
     } catch (error) {
       if (call.cancellation ?? this.records.isUnknown(error)) step.isUnknown = true;
       throw error;
     }
-    const isBound = await hasWritten?.();
-    const finished = (step.finished = journal.describe(name, value));
+    if (isObservable(value)) {
+      const problem =
+        'its function returned an Observable, which has not run. Return firstValueFrom(…).';
+      throw new ResilienceConfigError(`step(${JSON.stringify(name)}) in ${call.label}`, problem);
+    }
+    const finished = (step.finished = journal.describe(name, value, [...keys]));
     step.isUnknown = undefined;
-    if (transaction && isBound) {
-      await this.bind(step, transaction, call);
+    if (seen.writes) {
+      await this.bind(step, seen.writes, call);
     } else {
       finished.keep?.();
       await journal.flush(call);
@@ -157,7 +169,7 @@ export class Steps implements StepRunner {
   }
 
   /** If its result outlived a rollback of its writes, the next run would skip them. */
-  private bind(step: Step, transaction: Transaction, call: Call): Promise<void> | undefined {
+  private bind(step: Step, transaction: Writes, call: Call): Promise<void> | undefined {
     step.awaits = transaction;
     return transaction.onEnd(async (fate) => {
       step.awaits = undefined;

@@ -12,10 +12,10 @@ import type { StoredKey } from '../idempotency-store.js';
 import { IdempotencyError } from '../idempotency.error.js';
 import type { IdempotentSettings } from '../idempotency.options.js';
 import { hashOfKey } from '../identify.js';
-import { nameTag } from '../label.js';
+import { detailsIn, nameTag } from '../label.js';
 import type { RecordSerializer } from '../record-serializer.js';
 import type { StoreClient } from '../store-client.js';
-import { type KeyStatus, statusOf } from './key-status.js';
+import { type KeyStatus, statusOf, stepsOf } from './key-status.js';
 import { overrule, searchable, type SearchableStore } from './searchable.js';
 import type { UnknownKeys } from './unknown-keys.js';
 
@@ -104,10 +104,16 @@ export class KeyAdmin implements IdempotencyHandle {
   async resolve(address: KeyAddress, value: unknown): Promise<void> {
     if (this.settings.http?.handlerSends) {
       const problem =
-        'the route takes @Res(), so a value cannot be its answer. Release the key instead.';
+        'the route takes @Res(), so a value cannot be its answer. If the work happened, leave the key as it is.';
       throw new ResilienceConfigError(`${this.where}.resolve`, problem);
     }
-    return this.settle(address, 'idempotent-resolved', this.records.writeWhole(value));
+    return this.settle(address, 'idempotent-resolved', (stored) => {
+      const steps = stepsOf(stored);
+      return this.records.writeWhole(value, {
+        caller: detailsIn(stored.label).caller,
+        steps: steps.length > 0 ? steps : undefined,
+      });
+    });
   }
 
   release(address: KeyAddress): Promise<void> {
@@ -121,7 +127,7 @@ export class KeyAdmin implements IdempotencyHandle {
   private async settle(
     address: KeyAddress,
     type: SupportEvent['type'],
-    record?: string,
+    recordFor?: (stored: StoredKey) => string,
   ): Promise<void> {
     const { name, ttl } = this.settings;
     const found = await this.lookUp(address);
@@ -135,6 +141,7 @@ export class KeyAdmin implements IdempotencyHandle {
     if (first[1].state === 'done')
       throw new ConflictException(`${this.where}: the key has a result by now.`);
 
+    const record = recordFor?.(first[1]);
     for (const [id, stored] of found.filter(([, it]) => it.state !== 'done')) {
       const write = (): Promise<boolean> => overrule(this.store, id, stored, ttl, record);
       const isSettled = stored.state !== 'running' && (await this.client.bounded(write));
@@ -148,12 +155,22 @@ export class KeyAdmin implements IdempotencyHandle {
   /** What the store has under the key, and then under the names that `previous` gives it. */
   private async lookUp(address: KeyAddress): Promise<[id: string, stored: StoredKey][]> {
     const { store } = this;
-    const found: [string, StoredKey][] = [];
-    for (const id of this.idsOf(address)) {
-      const stored = await this.client.bounded(() => store.inspect(id));
-      if (stored) found.push([id, stored]);
+    const found = new Map<string, StoredKey>();
+    const read = (id: string): Promise<StoredKey | undefined> =>
+      this.client.bounded(() => store.inspect(id));
+    for (const given of this.idsOf(address)) {
+      const named = await read(given);
+      const id = (named && detailsIn(named.label).mirrorOf) ?? given;
+      const stored = id === given ? named : await read(id);
+      if (named && !stored) found.set(given, named);
+      if (!stored) continue;
+      found.set(id, stored);
+      for (const other of detailsIn(stored.label).mirrors ?? []) {
+        const mirror = await read(other);
+        if (mirror && detailsIn(mirror.label).mirrorOf === id) found.set(other, mirror);
+      }
     }
-    return found;
+    return [...found];
   }
 
   private idsOf(address: KeyAddress): Set<string> {

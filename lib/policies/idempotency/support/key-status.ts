@@ -1,11 +1,12 @@
 import { guarded } from '../../../util/objects.js';
 import type { StoredKey } from '../idempotency-store.js';
-import { type Details, readLabel } from '../label.js';
+import type { KeyParts } from '../identify.js';
+import { detailsIn, readLabel } from '../label.js';
 import type { Signature, StepTime } from '../record.js';
-import { timeIn } from '../steps/journal.js';
+import { readLine } from '../steps/line.js';
 
 /** What is known of one key. A key that an earlier release claimed has only `id`, `state` and `expiresAt`. */
-export interface KeyStatus extends Details {
+export interface KeyStatus extends Partial<Record<keyof KeyParts, string>> {
   /** The key's hash, which names it in events and logs. */
   readonly id: string;
   /** `failed`: it failed in a known way, and a repeat will resume after its finished steps. */
@@ -18,17 +19,19 @@ export interface KeyStatus extends Details {
   readonly steps: readonly { readonly name: string; readonly finishedAt: Date }[];
 }
 
-function stepsOf({ record, steps }: StoredKey): StepTime[] {
+export function stepsOf({ record, steps }: StoredKey): StepTime[] {
   const read = (): readonly StepTime[] | undefined =>
-    record === undefined ? steps.map(timeIn) : (JSON.parse(record) as Signature).steps;
+    record === undefined
+      ? steps.map((it) => readLine(it).time)
+      : (JSON.parse(record) as Signature).steps;
   // A command that was sent twice has added its step twice.
   return [...new Map(guarded(read))];
 }
 
 export function statusOf(id: string, stored: StoredKey): KeyStatus {
   const { state } = stored;
-  const { startedAt, ttlMs, details = '{}' } = readLabel(stored.label);
-  const { key, scope, tenant, instance } = guarded(() => JSON.parse(details) as Details) ?? {};
+  const { startedAt, ttlMs } = readLabel(stored.label);
+  const { key, scope, tenant, instance } = detailsIn(stored.label);
   const expiresAt = Date.now() + stored.expiresInMs;
   const finishedAt =
     state === 'done' && ttlMs ? Math.max(startedAt ?? 0, expiresAt - ttlMs) : undefined;
