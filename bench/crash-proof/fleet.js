@@ -10,7 +10,8 @@ export class Fleet {
   #workers = [];
   #killAll = () => this.#workers.forEach((worker) => this.#end(worker));
 
-  constructor(size, settings) {
+  constructor(size, settings, script = 'worker.js') {
+    this.script = script;
     this.size = size;
     this.settings = settings;
     process.on('exit', this.#killAll);
@@ -36,6 +37,17 @@ export class Fleet {
     child.kill('SIGCONT');
   }
 
+  /** Sends SIGTERM, and says how long the workers took to end. */
+  async shutDown() {
+    const startedAt = Date.now();
+    for (const worker of this.#workers) {
+      worker.ended = true;
+      worker.child.kill('SIGTERM');
+    }
+    await Promise.all(this.#workers.map(({ exited }) => exited));
+    return Date.now() - startedAt;
+  }
+
   async stop() {
     process.off('exit', this.#killAll);
     this.#killAll();
@@ -50,7 +62,7 @@ export class Fleet {
 
   async #spawn(index) {
     const argument = JSON.stringify({ ...this.settings, index });
-    const child = fork(new URL('worker.js', import.meta.url), [argument], { execArgv: [] });
+    const child = fork(new URL(this.script, import.meta.url), [argument], { execArgv: [] });
     const agent = new Agent({ keepAlive: true, maxSockets: 128 });
     const worker = (this.#workers[index] = { index, child, agent, exited: once(child, 'exit') });
     void worker.exited.then(([code, signal]) => {

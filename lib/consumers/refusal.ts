@@ -1,5 +1,5 @@
 import { ownErrorIn } from '../classify/classify.js';
-import type { ResilienceError, ResilienceTimeoutError } from '../classify/errors.js';
+import type { ResilienceError } from '../classify/errors.js';
 
 const NOT_NOW = ['IDEMPOTENCY_KEY_IN_USE', 'IDEMPOTENCY_STORE_UNAVAILABLE'];
 
@@ -7,6 +7,6 @@ const NOT_NOW = ['IDEMPOTENCY_KEY_IN_USE', 'IDEMPOTENCY_STORE_UNAVAILABLE'];
 export function refusalIn(error: unknown): ResilienceError | undefined {
   const own = ownErrorIn(error);
   if (!own) return undefined;
-  const wasOnlyQueued = own.code === 'TIMEOUT' && !(own as ResilienceTimeoutError).started;
+  const wasOnlyQueued = own.code === 'TIMEOUT' && !own.mayHaveActed;
   return own.kind === 'shed' || wasOnlyQueued || NOT_NOW.includes(own.code) ? own : undefined;
 }

@@ -113,7 +113,6 @@ function reply(
 }
 
 /** Puts `consume` around each handler, once Nest has registered them all. */
-// eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- names the transport's context
 export function wrapHandlers<Context>(
   server: Server,
   consume: (arrival: Arrival<Context>) => Promise<Outcome>,
