@@ -1,14 +1,17 @@
-import { ownErrorIn } from '../classify/classify.js';
+import { isIdempotencyError, ownErrorIn } from '../classify/classify.js';
+import type { ResilienceError } from '../classify/errors.js';
 import { now } from '../core/clock.js';
 import { backoffMs } from '../support/time/backoff.js';
-import type { AutoAckSettings } from './auto-ack.options.js';
 import type { Consumers } from './consumers.js';
-import { Delivery, type Terms } from './delivery.js';
+import { Delivery, type Terms, Try } from './delivery.js';
 import { refusalIn } from './refusal.js';
 
 /** How long a message is kept waiting before it goes back. RabbitMQ closes a channel after 30 minutes. */
 export const MAX_WAIT_MS = 600_000;
 const DEAD_LETTER_RETRY_MS = 5000;
+const PUT_OFF_MS = 10;
+/** A handler may need more at once than a limit ever gives. After this many, its refusals are failures. */
+const MAX_RERUNS = 20;
 
 /** How one try of the handler ended, as its transport would have seen it. */
 export type Outcome =
@@ -17,7 +20,6 @@ export type Outcome =
 
 /** A message on a transport that can deliver it again. Each method gives what the transport is to see. */
 export interface Message extends Terms {
-  readonly autoAck: AutoAckSettings | undefined;
   /** Whether its handler has acknowledged or rejected it. */
   readonly isSettled: boolean;
   /** How many earlier deliveries have failed, where the broker counts them. */
@@ -32,7 +34,7 @@ export interface Message extends Terms {
   /** Has the broker bring it back after a while. Default: it waits here. */
   postpone?(delayMs: number, outcome: Outcome): Promise<Outcome>;
   /** Is awaited after each try that failed. */
-  afterFailure?(delivery: Delivery): Promise<unknown>;
+  afterFailure?(failed: Try): Promise<unknown>;
 }
 
 export const DONE: Outcome = { failed: false, value: undefined };
@@ -67,9 +69,11 @@ export function consumeOnce(
     maxWaitMs: Infinity,
   } as const;
   return deliver(consumers, terms, async (delivery) => {
-    const outcome = await delivery.run(handle);
-    const error = delivery.thrown?.error;
-    if (!isRequest && refusalIn(error)) delivery.emit({ type: 'message-dropped', error });
+    const only = new Try(delivery);
+    const outcome = await only.run(handle);
+    const error = only.thrown?.error;
+    const isDropped = refusalIn(error) ?? (only.turnsMissed > 0 && ownErrorIn(error));
+    if (!isRequest && isDropped) delivery.emit({ type: 'message-dropped', error });
     return outcome;
   });
 }
@@ -90,6 +94,7 @@ export function consume(
 
 class Consumption {
   private failures: number;
+  private reruns = 0;
   private previousDelayMs: number | undefined;
 
   constructor(
@@ -104,51 +109,76 @@ class Consumption {
     const { delivery, message } = this;
     const ticket = delivery.ticketFor(`${message.source} message`);
     for (;;) {
-      const outcome = await delivery.run(this.handle);
+      const latest = new Try(delivery);
+      const outcome = await latest.run(this.handle);
       // A filter that has only logged a failure has not made it a success.
-      const failure = delivery.thrown ?? (outcome.failed ? outcome : undefined);
-      const refusal = refusalIn(failure?.error);
+      const failure = latest.thrown ?? (outcome.failed ? outcome : undefined);
+      const refusal = this.refusalToWaitOut(latest, failure?.error);
       if (!refusal) ticket.passed();
-      if (failure ?? delivery.wasAnsweredByUs) await message.afterFailure?.(delivery);
+      if (failure ?? latest.wasAnsweredByUs) await message.afterFailure?.(latest);
       if (message.isSettled) return outcome;
+      // An interceptor has given up on a handler that was still waiting for its turn.
+      if (latest.isHandlerPending && latest.handlerRan?.() === false && latest.mayRepeat) {
+        if ((await delivery.sleep(PUT_OFF_MS)) && delivery.mayWait) continue;
+        return message.giveBack(outcome);
+      }
       if (!failure) {
-        if (message.autoAck ?? delivery.wasAnsweredByUs) await message.ack();
+        if (message.autoAck ?? latest.wasAnsweredByUs) await message.ack();
         return outcome;
       }
-      if (message.redelivery === 'reply') return this.afterReply(failure.error, outcome);
+      if (message.redelivery === 'reply') return this.afterReply(latest, failure.error, outcome);
 
-      const last = refusal
-        ? !(await ticket.wait(refusal)) && (await message.giveBack(outcome))
-        : await this.afterFailure(failure.error, outcome);
+      if (refusal) {
+        const waitingSince = now();
+        if (!(await ticket.wait(refusal))) return message.giveBack(outcome);
+        if (latest.handlerRan?.() !== false) this.announce(refusal, now() - waitingSince);
+        continue;
+      }
+      const last = await this.afterFailure(latest, failure.error, outcome);
       if (last) return last;
     }
   }
 
+  private refusalToWaitOut(latest: Try, error: unknown): ResilienceError | undefined {
+    const refusal = latest.mayRepeat ? refusalIn(error) : undefined;
+    const isByLimit = refusal?.kind === 'shed' && refusal.code !== 'CIRCUIT_OPEN';
+    const isRerun = isByLimit && latest.handlerRan?.() !== false;
+    return isRerun && ++this.reruns > MAX_RERUNS ? undefined : refusal;
+  }
+
+  /** A handler that has begun never runs again in silence. */
+  private announce(error: unknown, delayMs: number): void {
+    this.delivery.emit({ type: 'message-retried', attempt: this.failures, delayMs, error });
+  }
+
   /** Its caller is told of the failure, and decides whether to ask again. */
-  private async afterReply(error: unknown, outcome: Outcome): Promise<Outcome> {
-    const { delivery, message } = this;
-    if (message.autoAck ?? delivery.handlerRan?.() === false) await message.ack();
+  private async afterReply(latest: Try, error: unknown, outcome: Outcome): Promise<Outcome> {
+    const { message } = this;
+    if (message.autoAck ?? latest.handlerRan?.() === false) await message.ack();
     else message.leave?.(error);
     return outcome;
   }
 
   /** Gives nothing if the handler is to run again. */
-  private async afterFailure(error: unknown, outcome: Outcome): Promise<Outcome | undefined> {
+  private async afterFailure(
+    latest: Try,
+    error: unknown,
+    outcome: Outcome,
+  ): Promise<Outcome | undefined> {
     const { delivery, message } = this;
-    const { services } = delivery;
     const { autoAck } = message;
-    const kind = services.recognise(error) ?? 'transient';
-    // A probe tests the dependency, so its failure says nothing of the message.
-    const isProbe =
-      delivery.wasProbe && kind === 'transient' && now() < delivery.arrivedAt + MAX_WAIT_MS;
-    if (isProbe && (autoAck ?? !services.isUncertain(error))) return undefined;
-
+    const kind = delivery.services.recognise(error) ?? 'transient';
     if (!autoAck) {
-      const isOurs =
-        delivery.handlerRan?.() === false || ownErrorIn(error)?.code.startsWith('IDEMPOTENCY_');
-      if (isOurs && kind !== 'cancelled') return this.deadLetter(error, outcome);
+      const isOurs = latest.handlerRan?.() === false || isIdempotencyError(error);
+      if (isOurs && kind !== 'cancelled' && !refusalIn(error))
+        return this.deadLetter(error, outcome);
       message.leave?.(error);
       return outcome;
+    }
+    // A probe tests the dependency, so its failure says nothing of the message.
+    if (latest.wasProbe && kind === 'transient' && now() < delivery.arrivedAt + MAX_WAIT_MS) {
+      this.announce(error, 0);
+      return undefined;
     }
     const attempt = ++this.failures;
     if (kind === 'permanent' || kind === 'bug' || attempt >= autoAck.attempts) {
@@ -160,7 +190,7 @@ class Consumption {
       this.previousDelayMs,
       Math.random,
     ));
-    delivery.emit({ type: 'message-retried', attempt, delayMs, error });
+    this.announce(error, delayMs);
     if (message.postpone) return message.postpone(delayMs, outcome);
     return (await delivery.sleep(delayMs)) ? undefined : message.giveBack(outcome);
   }

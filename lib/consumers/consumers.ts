@@ -1,6 +1,6 @@
 import type { ApplicationServices } from '../context/services.js';
 import type { PolicyEvent } from '../core/contract.js';
-import { currentDelivery } from './delivery.js';
+import { currentTry } from './delivery.js';
 import { Interruption } from './interruption.js';
 import { WaitingRoom } from './waiting-room.js';
 
@@ -50,10 +50,10 @@ export class Consumers {
     if (event.type === 'circuit-half-open' || event.type === 'circuit-closed') {
       this.room.reopened(event.policy);
     }
-    const delivery = currentDelivery();
-    if (!delivery) return;
+    const current = currentTry();
+    if (!current) return;
     // An error does not name its partition, which may be personal data. The event before it does.
-    if (event.partition !== undefined) delivery.partition = event.partition;
-    if (event.reason === 'probe-failed') delivery.wasProbe = true;
+    if (event.partition !== undefined) current.delivery.partition = event.partition;
+    if (event.reason === 'probe-failed') current.wasProbe = true;
   }
 }

@@ -3,8 +3,9 @@ import type { ResilienceError } from '../classify/errors.js';
 import { now } from '../core/clock.js';
 import type { ApplicationServices } from '../context/services.js';
 import { processWide } from '../util/process-wide.js';
+import type { AutoAckSettings } from './auto-ack.options.js';
 import type { MessageEvent } from './events.js';
-import type { Interruption } from './interruption.js';
+import { Interruption } from './interruption.js';
 import { MAX_WAITING, type WaitingRoom } from './waiting-room.js';
 import './events.js';
 
@@ -18,30 +19,59 @@ export interface Terms {
   readonly interruptions: readonly Interruption[];
   /** How long it may be kept from its broker. */
   readonly maxWaitMs: number;
+  readonly autoAck?: AutoAckSettings;
+  /** Whether its handler has rejected it, so that the work is not done. */
+  readonly isRejected?: boolean;
 }
 
-const deliveries = processWide('deliveries', () => new AsyncLocalStorage<Delivery>());
+const tries = processWide('tries', () => new AsyncLocalStorage<Try>());
 
-/** The message that this code runs for, on a transport that has consumers. */
-export function currentDelivery(): Delivery | undefined {
-  const delivery = deliveries.getStore();
-  return delivery?.isOver === false ? delivery : undefined;
+/** The try of a message's handler that this code runs in, on a transport that has consumers. */
+export function currentTry(): Try | undefined {
+  const current = tries.getStore();
+  return current?.delivery.isOver === false ? current : undefined;
+}
+
+/** One pass of a message through its guards, interceptors, handler and filters. */
+export class Try {
+  /** What it threw, before any exception filter changed it. */
+  thrown: { readonly error: unknown } | undefined;
+  /** Set if the handler has a pipeline: whether its method has begun. */
+  handlerRan: (() => boolean) | undefined;
+  /** Whether the handler's call has yet to settle. */
+  isHandlerPending = false;
+  /** Whether a fallback or a replay answered in the handler's place. */
+  wasAnsweredByUs = false;
+  /** Whether it was a half-open breaker's probe, and failed. */
+  wasProbe = false;
+  /** How many of its calls were turned away, and have not had their turns. */
+  turnsMissed = 0;
+  /** Its decorated methods that are running, which after a timeout outlast their calls. */
+  readonly running = new Set<Promise<unknown>>();
+  readonly end = new Interruption();
+
+  constructor(readonly delivery: Delivery) {}
+
+  /** Whether the handler may be run again, or the message given back, after a refusal. */
+  get mayRepeat(): boolean {
+    const { redelivery, autoAck } = this.delivery.terms;
+    return redelivery === 'possible' && (autoAck !== undefined || this.handlerRan?.() === false);
+  }
+
+  async run<T>(handle: () => Promise<T>): Promise<T> {
+    try {
+      return await tries.run(this, handle);
+    } finally {
+      // What cannot come again keeps its place in line.
+      if (this.delivery.terms.redelivery === 'possible') this.end.fire();
+    }
+  }
 }
 
 /** One message, from its arrival until it is settled or given back. */
 export class Delivery {
   isOver = false;
   readonly arrivedAt = now();
-  /** What the latest try threw, before any exception filter changed it. */
-  thrown: { readonly error: unknown } | undefined;
-  /** Set if the handler has a pipeline: whether its method began in the latest try. */
-  handlerRan: (() => boolean) | undefined;
-  /** Whether a fallback or a replay answered in the handler's place. */
-  wasAnsweredByUs = false;
-  /** Settles when the handler's method does, which after a timeout is later than its call. */
-  handlerEnded: Promise<unknown> | undefined;
-  /** Whether the latest try was a half-open breaker's probe, and failed. */
-  wasProbe = false;
   partition: string | undefined;
   private hasWaited = false;
 
@@ -56,18 +86,11 @@ export class Delivery {
     return redelivery !== 'reply' && !interruptions.some((it) => it.hasFired) && this.leftMs > 0;
   }
 
-  /** Runs one try of the handler. */
-  run<T>(handle: () => T): T {
-    this.thrown = this.handlerRan = undefined;
-    this.wasAnsweredByUs = this.wasProbe = false;
-    return deliveries.run(this, handle);
-  }
-
   /** A place in line, for one call or for the whole handler. */
   ticketFor(source: string): Ticket {
     let lineId: string | undefined;
     return {
-      wait: (refusal, signal) => {
+      wait: (refusal, signal, limitMs = Infinity) => {
         if (this.room.size >= MAX_WAITING || !this.mayWait) return Promise.resolve(false);
         if (!this.hasWaited) this.emit({ type: 'message-deferred', error: refusal });
         this.hasWaited = true;
@@ -77,6 +100,7 @@ export class Delivery {
         return this.waitFor(
           (admit) => this.room.join(id, source, refusal, isReturning, admit),
           signal,
+          Math.min(limitMs, this.leftMs),
         );
       },
       passed: () => {
@@ -109,8 +133,8 @@ export class Delivery {
 
   private waitFor(
     start: (wake: () => void) => () => void,
-    signal?: AbortSignal,
-    limitMs = this.leftMs,
+    signal: AbortSignal | undefined,
+    limitMs: number,
   ): Promise<boolean> {
     const { interruptions } = this.terms;
     if (signal?.aborted || interruptions.some((it) => it.hasFired)) return Promise.resolve(false);
@@ -133,7 +157,7 @@ export class Delivery {
 
 export interface Ticket {
   /** Resolves with true when it is time to try again, and with false if it may wait no longer. */
-  wait(refusal: ResilienceError, signal?: AbortSignal): Promise<boolean>;
+  wait(refusal: ResilienceError, signal?: AbortSignal, limitMs?: number): Promise<boolean>;
   /** Says that a try has ended without a refusal. */
   passed(): void;
 }

@@ -3,13 +3,14 @@ import { remainingMs } from '../core/call.js';
 import { now } from '../core/clock.js';
 import type { Call } from '../core/contract.js';
 import { activeScope, enclosingScope, Scope, scopes } from '../core/scope.js';
+import { parseCost } from '../support/cost.js';
 import { guarded } from '../util/objects.js';
 import { type AnyScope, invocationIn, invocationOf, markerScope } from './context-scope.js';
 import { waitingFor } from './degradations.js';
 import type { Inbound } from './inbound.js';
 import type { MethodInvocation } from './method-invocation.js';
 import { attemptAround, Operation } from './operation.js';
-import { DEGRADED, STEPS } from './shared-keys.js';
+import { COSTS, DEGRADED, STEPS } from './shared-keys.js';
 import { applicationIn, type Tenant, tenantIn, tenantSourceIn, tenantText } from './tenant.js';
 import { outsideTransactions } from './transaction.js';
 
@@ -31,6 +32,11 @@ export interface CurrentCall {
    * or a repeat after a failure gets that result, and does not run `fn` again.
    */
   readonly step: <T>(name: string, fn: (idempotencyKey: string) => T) => Promise<Awaited<T>>;
+  /**
+   * Gives a rate limit with `cost` this attempt's real usage, in place of its estimate. Name the limit
+   * if the method has several with a cost. `undefined` leaves the estimate.
+   */
+  readonly reportCost: (cost: number | null | undefined, name?: string) => void;
 }
 
 class CallView implements CurrentCall {
@@ -86,6 +92,20 @@ class CallView implements CurrentCall {
       ? (invocation.soleOperation ??= new Operation(now()))
       : new Operation(now()));
     return (step) => operation.keyFor(step);
+  }
+
+  get reportCost(): CurrentCall['reportCost'] {
+    return (given, name) => {
+      const all = this.call?.get(COSTS) ?? [];
+      // An update may have turned the limit off, and a unit test has none.
+      if (given === undefined || given === null || all.length === 0) return;
+      const [estimate, other] = all.filter((it) => (name ?? it.name) === it.name);
+      if (!estimate || other) {
+        const problem = `give it the name of one of these rate limits: ${all.map((it) => it.name).join(', ')}.`;
+        throw new ResilienceConfigError('reportCost()', problem);
+      }
+      estimate.correct(parseCost(given, 'reportCost()'));
+    };
   }
 
   get step(): CurrentCall['step'] {

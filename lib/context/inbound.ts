@@ -45,6 +45,8 @@ export interface ResponseWriter {
   mark(): () => void;
   /** Breaks the connection if only a part has left, so that the client cannot take it for all. */
   abortIfPartial(): void;
+  /** Resolves when the client has taken what was written, or has gone. Nothing if it has room now. */
+  drained(): Promise<void> | undefined;
   /** Sends a value as Nest would, unless the response has begun. */
   send(value: unknown): void;
 }

@@ -10,6 +10,7 @@ export type {
   ResponseWriter,
   WholeResponse,
 } from './inbound.js';
+export { itemsOf } from './iteration.js';
 export type { ProviderInfo } from './services.js';
 export * from './shared-keys.js';
 export { openTransaction, Transaction, transactionContext } from './transaction.js';

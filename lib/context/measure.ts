@@ -21,23 +21,35 @@ function failureOutcome(call: Call, error: unknown): CallOutcome {
   return outcomes[call.services.recognise(error) ?? 'transient'];
 }
 
-function finish(invocation: MethodInvocation, outcome: CallOutcome, succeeded: boolean): void {
-  const { services, label, stats } = invocation.site;
+function count({ site }: MethodInvocation, outcome: CallOutcome, durationMs: number): void {
+  const { services, label, stats } = site;
+  if (stats) stats.calls[outcome]++;
+  if (services.finishedCalls.size > 0)
+    services.finishedCalls.notify({ method: label, outcome, durationMs });
+}
+
+function finish(
+  invocation: MethodInvocation,
+  outcome: CallOutcome | undefined,
+  succeeded: boolean,
+): void {
   invocation.operation?.finish(succeeded);
   invocation.promise = undefined;
-  if (stats) stats.calls[outcome]++;
-  if (services.finishedCalls.size > 0) {
-    const durationMs = invocation.now - invocation.beganAt;
-    services.finishedCalls.notify({ method: label, outcome, durationMs });
-  }
-  services.workEnded();
+  if (outcome) count(invocation, outcome, invocation.now - invocation.beganAt);
+  invocation.site.services.workEnded();
 }
 
 const hooks = createHooks<MethodInvocation>({
   onSuccess(call, invocation) {
     const answeredBy = call.reported(ANSWERED_BY);
-    if (answeredBy === 'fallback') finish(invocation, 'degraded', false);
-    else finish(invocation, answeredBy ? 'replayed' : 'success', true);
+    const outcome = answeredBy === 'fallback' ? 'degraded' : answeredBy ? 'replayed' : 'success';
+    finish(invocation, call.committed ? undefined : outcome, outcome !== 'degraded');
+    if (!call.committed) return;
+    // A stream is counted by how it ends, with the time to its first item.
+    const durationMs = invocation.now - invocation.beganAt;
+    call.onStreamEnd((failure) => {
+      count(invocation, failure ? failureOutcome(call, failure.error) : outcome, durationMs);
+    });
   },
   onFailure(call, invocation, error) {
     const outcome = failureOutcome(call, error);

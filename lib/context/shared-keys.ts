@@ -22,6 +22,14 @@ export interface StepRunner {
   run(name: string, fn: (key: string) => unknown, call: Call): Promise<unknown>;
 }
 
+export interface Estimate {
+  /** That of its rate limit. */
+  readonly name: string;
+  /** Those of its call, by which that is told from the calls around it. */
+  readonly args: readonly unknown[];
+  correct(cost: number): void;
+}
+
 type Predicate = (error: unknown) => boolean;
 
 /** A long call may see many inner retries give up; only the latest can still be on their way out. */
@@ -39,6 +47,8 @@ function outcome<T>(name: string, rules: Outcome<T> = {}): Outcome<T> {
 export const PRIORITY = key<PriorityLevel>('priority', true);
 /** Records the steps of the nearest `@Idempotent` call. */
 export const STEPS = key<StepRunner>('steps', true);
+/** The quotas that the nearest call with a `cost` has drawn on. */
+export const COSTS = key<readonly Estimate[]>('costs', true);
 /** Is told that a call waits for something which other calls hold under this key, such as a slot. */
 export const ON_BLOCKED = key<(held: Key<unknown>) => void>('on-blocked', true);
 /** Vetoes another attempt after an error. */

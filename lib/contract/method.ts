@@ -10,6 +10,7 @@ export interface MethodTraits {
   readonly transport: Transport | undefined;
   /** Names it, if it is a handler that is not safe to repeat by convention. */
   readonly write: string | undefined;
+  /** An async generator counts as an Observable. */
   readonly returns: 'observable' | 'promise-or-unknown' | { readonly synchronous: string };
   /** A route that can reach its response, through `@Res()`. */
   readonly takesResponse: boolean;

@@ -74,7 +74,7 @@ function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
 function leave(admitted: Admitted): void {
   const { call, hooks } = admitted;
   if (!hooks.onEnd) return;
-  if (call.committed) call.invocation.stream?.onClose(end.bind(null, admitted));
+  if (call.committed) call.invocation.stream?.onRelease(end.bind(null, admitted));
   else if (call.abandoned) (call.whenStopped ??= []).push(end.bind(null, admitted));
   else end(admitted);
 }

@@ -82,6 +82,14 @@ export class CallNode implements Fork {
     return this.invocation.stream?.flowing === true;
   }
 
+  get isStream(): boolean {
+    return this.invocation.stream !== undefined;
+  }
+
+  get askedAt(): number | undefined {
+    return this.invocation.reader?.askedAt ?? this.invocation.gatheredAt;
+  }
+
   get scope(): Scope | undefined {
     return activeScope(this.ownScope);
   }
@@ -182,6 +190,13 @@ export class CallNode implements Fork {
 
   wait<T>(start: WaitStart<T>): Promise<T> {
     return waitIn(new Scope(this.scope, Infinity, this.invocation), this, start);
+  }
+
+  onStreamEnd(listener: (failure: { readonly error: unknown } | undefined) => void): void {
+    const { stream } = this.invocation;
+    stream?.onClose(() => {
+      listener(stream.failure);
+    });
   }
 
   willRepeat(): void {

@@ -83,6 +83,10 @@ export interface Call {
   readonly abandoned: boolean;
   /** Whether its Observable has emitted, so that nothing else can answer. */
   readonly committed: boolean;
+  /** Whether its caller subscribes to it or iterates it. */
+  readonly isStream: boolean;
+  /** When a stream's next item was last asked for, if it is; `Infinity` while its reader is busy. */
+  readonly askedAt: number | undefined;
   /** Whether the method that made this call has yet to reach its first `await`. */
   readonly callerIsStarting: boolean;
   readonly cancellation: Cancellation | undefined;
@@ -106,6 +110,8 @@ export interface Call {
   run(work: Work, onAnswer?: () => void): Promise<unknown>;
   /** Rejects as soon as the call is cancelled. What `start` returns runs when the wait is over. */
   wait<T>(start: WaitStart<T>): Promise<T>;
+  /** For a `committed` call: tells how its stream has ended. Leaving it is no failure. */
+  onStreamEnd(listener: (failure: { readonly error: unknown } | undefined) => void): void;
   /** Says that the method may run more than once, so that the calls it makes keep their keys. */
   willRepeat(): void;
   /** Reads the clock into `now`. */

@@ -1,5 +1,6 @@
 import { now } from './clock.js';
 import type { Call, Cancellation, Outcome, Services } from './contract.js';
+import type { Reader } from './reader.js';
 import type { Stream } from './stream.js';
 
 /** What all the calls of one method have in common. */
@@ -26,6 +27,10 @@ export abstract class Invocation {
   /** Set by a shallow cancellation. */
   interruption: Cancellation | undefined;
   stream: Stream | undefined;
+  /** Set if its caller iterates it. */
+  declare reader: Reader | undefined;
+  /** When a stream that is being gathered, and not passed on, last gave an item. */
+  declare gatheredAt: number | undefined;
   reports: Report | undefined;
 
   constructor(

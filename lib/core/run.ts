@@ -3,6 +3,7 @@ import { ignore, isObject } from '../util/objects.js';
 import { callHook } from './admission.js';
 import type { Admitted, CallNode } from './call.js';
 import type { Cancellation } from './contract.js';
+import { isAsyncIterable } from './reader.js';
 import { type Scope, scopes } from './scope.js';
 import type { Recorder, Stream } from './stream.js';
 import { reasonOf } from './wait.js';
@@ -74,12 +75,12 @@ export abstract class Run {
     try {
       const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
       scope.isStarting = false;
-      const isStream = !(result instanceof Promise) && isObservable(result);
-      if (isStream && call.invocation.stream) {
-        this.subscribe(result);
+      const source = result instanceof Promise ? undefined : this.sourceIn(result);
+      if (source && call.invocation.stream) {
+        this.subscribe(source);
         return promise;
       }
-      if (isStream) this.onUnexpectedObservable();
+      if (source) this.onUnexpectedObservable();
       Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
     } catch (error) {
       this.finish(true, error);
@@ -95,9 +96,10 @@ export abstract class Run {
   }
 
   private finish(failed: boolean, outcome: unknown): void {
-    if (!failed && !this.answered && isObservable(outcome)) {
+    const source = failed || this.answered ? undefined : this.sourceIn(outcome);
+    if (source) {
       try {
-        this.subscribe(outcome);
+        this.subscribe(source);
       } catch (error) {
         this.finish(true, error);
       }
@@ -105,6 +107,15 @@ export abstract class Run {
     }
     this.stop();
     this.answer(failed, outcome);
+  }
+
+  private sourceIn(result: unknown): Observable<unknown> | undefined {
+    if (isObservable(result)) return result;
+    const { reader } = this.call.invocation;
+    if (!reader || !isAsyncIterable(result)) return undefined;
+    return reader.pull(result, () => {
+      this.scope.cancel(this.call.invocation.unsubscription());
+    });
   }
 
   private stop(): void {

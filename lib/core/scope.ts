@@ -109,10 +109,12 @@ export class Scope {
         if (child.owner === owner) owned.push(child);
       }
     }
-    for (const scope of owned.reverse()) {
+    // Taken first, as a stream's scope ends when it hears of this.
+    const controllers = owned.reverse().map(({ controller }) => controller);
+    for (const [index, scope] of owned.entries()) {
       scope.watcher?.onCancel(cancellation);
       scope.watcher = undefined;
-      scope.controller?.abort(cancellation.reason);
+      (controllers[index] ?? scope.controller)?.abort(cancellation.reason);
     }
   }
 

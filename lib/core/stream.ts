@@ -26,6 +26,9 @@ export interface Recorder {
  */
 export class Stream {
   flowing = false;
+  /** Set if it has ended with an error. */
+  failure: { readonly error: unknown } | undefined;
+  private readonly holds: (() => void)[] = [];
   private recorder: Recorder | undefined;
   /** For a method that did not declare its Observable: what its promise resolves with. */
   output: Observable<unknown> | undefined;
@@ -53,6 +56,16 @@ export class Stream {
     this.cleanup.add(callback);
   }
 
+  /** As `onClose`, for what the stream can also go on without, such as a slot. */
+  onRelease(callback: () => void): void {
+    this.onClose(callback);
+    this.holds.push(callback);
+  }
+
+  release(): void {
+    for (const callback of this.holds.splice(0)) callback();
+  }
+
   close(): void {
     this.cleanup.unsubscribe();
   }
@@ -74,6 +87,7 @@ export class Stream {
   }
 
   error(error: unknown): void {
+    if (!this.cleanup.closed) this.failure = { error };
     this.close();
     this.subscriberContext.runInAsyncScope(() => {
       this.observer.error(error);

@@ -94,6 +94,13 @@ export interface TurnRequest {
   readonly limit: number;
   readonly intervalMs: number;
   readonly maxWaitMs: number;
+  readonly cost: number;
+  /** The cost by which it is judged if others wait. */
+  readonly bar: number;
+}
+
+export interface TurnCorrection extends TurnRequest {
+  readonly actual: number;
 }
 
 export interface Turn {
@@ -128,6 +135,10 @@ export interface DistributedState {
   takeTurn(subject: Subject, request: TurnRequest): Promise<Turn>;
   /** @internal */
   returnTurn(subject: Subject, token: string): Promise<unknown>;
+  /** @internal */
+  correctTurn(subject: Subject, correction: TurnCorrection): Promise<unknown>;
+  /** @internal */
+  pauseTurns(subject: Subject, ms: number): Promise<unknown>;
   /** @internal */
   syncSlots(subject: Subject, request: SlotRequest): Promise<SlotReply>;
   /** @internal Resolves if that place can be written to. */

@@ -1,16 +1,24 @@
 import { causeChain } from '../classify/cause-chain.js';
 import { isUncertain, readError } from '../classify/classify.js';
-import { cancelled, isResilienceError, marks, withoutStack } from '../classify/errors.js';
+import {
+  cancelled,
+  isResilienceError,
+  marks,
+  ResilienceTimeoutError,
+  withoutStack,
+} from '../classify/errors.js';
 import { isHttpException, isTransientStatus } from '../classify/http-errors.js';
 import { serverAdvice } from '../classify/server-advice.js';
+import { PatientCall } from '../consumers/patient-call.js';
 import { MethodInvocation } from '../context/method-invocation.js';
 import { COPIES_INPUT, EXHAUSTED, READS_ONLY, UNSAFE_WRITES } from '../context/shared-keys.js';
 import { isExhausted } from '../contract/repeating.js';
 import { nodeOf } from '../core/call.js';
-import type { Call } from '../core/contract.js';
+import type { Call, PolicyEvent } from '../core/contract.js';
 import { scopes } from '../core/scope.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import { guarded, isObject } from '../util/objects.js';
+import { defaultIdleMs, withIdleLimit } from './idle-body.js';
 import { type FetchInput, isIdempotentMethod, type OutgoingRequest } from './outgoing-request.js';
 import { PassedDeadline } from './passed-deadline.js';
 import { HttpResponseError, peekAtReason } from './response.error.js';
@@ -36,6 +44,27 @@ function hasStatus(error: Record<PropertyKey, unknown>, status: number): boolean
     isObject(error.response) && error.response.status,
   ];
   return guarded(read)?.includes(status) ?? false;
+}
+
+/** A client without timeouts has no idle limit either. */
+function limitSilence(
+  response: Response,
+  { description, label, services }: Pipeline,
+  cut: (reason: unknown) => void,
+): Response {
+  if (!description.some(({ kind }) => kind.endsWith('Timeout'))) return response;
+  const given = description.find(({ kind }) => kind === 'idleTimeout')?.settings.limit;
+  const timeoutMs = (given as number | undefined) ?? defaultIdleMs(response);
+  return withIdleLimit(response, timeoutMs, () => {
+    services.emit({
+      type: 'timeout',
+      policy: label,
+      method: label,
+      kind: 'idle',
+      timeoutMs,
+    } as PolicyEvent);
+    cut(new ResilienceTimeoutError(label, timeoutMs, true));
+  });
 }
 
 function urlOf(input: FetchInput): string {
@@ -69,28 +98,42 @@ export class Exchange {
     const isRead = SAFE_METHODS.includes(outgoing.request.method);
     const start = (call: Call): Promise<unknown> =>
       pipeline.run(call.with(COPIES_INPUT, true).with(READS_ONLY, isRead)).then(
-        (response) => this.finish(response),
+        (response) => this.finish(response, pipeline),
         (error: unknown) => {
           this.reportFailure(call, error);
-          if (error instanceof HttpResponseError) return this.finish(error.response);
-          this.finish(undefined);
-          if (!call.started) outgoing.cancelBody(error);
+          if (error instanceof HttpResponseError) return this.finish(error.response, pipeline);
+          this.finish(undefined, pipeline);
+          if (!call.started && !patient) outgoing.cancelBody(error);
           if (isResilienceError(error)) marks.fromFetch.add(error);
           throw error;
         },
       );
     const work = (call: Call): Promise<Response> => this.attempt(call);
-    const invocation = new MethodInvocation(pipeline, this, [outgoing.url, outgoing.request]);
-    return invocation.start(start, work, outgoing.signal) as Promise<Response>;
+    const args = [outgoing.url, outgoing.request];
+    const patient = PatientCall.below(pipeline);
+    if (!patient) {
+      const invocation = new MethodInvocation(pipeline, this, args);
+      return invocation.start(start, work, outgoing.signal) as Promise<Response>;
+    }
+    const response = patient.start(this, args, start, work, outgoing.signal);
+    response.catch((error: unknown) => {
+      if (!patient.hasBegun) outgoing.cancelBody(error);
+    });
+    return response as Promise<Response>;
   }
 
-  private finish(response: unknown): unknown {
+  private finish(response: unknown, pipeline: Pipeline): unknown {
+    let answer = response;
     for (const transfer of this.transfers) {
-      if (response && transfer.response === response) transfer.handOver(this.outgoing);
-      else transfer.discard();
+      if (transfer.response && transfer.response === response) {
+        transfer.handOver(this.outgoing);
+        answer = limitSilence(transfer.response, pipeline, transfer.cut);
+      } else {
+        transfer.discard();
+      }
     }
     this.transfers.clear();
-    return response;
+    return answer;
   }
 
   /** Until it is known to have done nothing, a write without a key holds back its callers' retries. */

@@ -36,6 +36,14 @@ export class Transfer {
     this.scope.cancel(DISCARDED);
   }
 
+  /** The function that it returns fails the body, and does not keep the response alive. */
+  get cut(): (reason: unknown) => void {
+    const { scope } = this;
+    return (reason) => {
+      scope.cancel({ reason });
+    };
+  }
+
   /** Keeps the caller's signal in force until the body is read, cancelled or collected. */
   handOver(outgoing: OutgoingRequest): void {
     const body = this.response?.body;

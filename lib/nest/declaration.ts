@@ -10,6 +10,8 @@ export interface MethodDeclaration extends Declared {
   readonly holder: object;
   readonly key: string | symbol;
   signalIndex?: number;
+  /** Whether the method is an async generator, below any other decorator's wrapper. */
+  isGenerator?: boolean;
   /** The topmost of our wrappers, which runs the pipeline. */
   wrapper?: AnyFunction;
 }

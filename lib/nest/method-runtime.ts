@@ -107,11 +107,16 @@ export class MethodRuntime extends Runtime {
     }
   }
 
-  private describe(type: Type, { holder, key }: MethodDeclaration, hasNamesake: boolean): Method {
+  private describe(
+    type: Type,
+    { holder, key, isGenerator }: MethodDeclaration,
+    hasNamesake: boolean,
+  ): Method {
     const members = typeof holder === 'function' ? type : (type.prototype as object);
     const handler = Reflect.get(members, key) as AnyFunction;
     return {
       ...traitsOf(holder, key),
+      ...(isGenerator && { returns: 'observable' }),
       hasNamesake,
       key,
       members,

@@ -1,4 +1,5 @@
 import { ResilienceConfigError } from '../classify/errors.js';
+import { PatientCall } from '../consumers/patient-call.js';
 import { currentCall, type CurrentCall } from '../context/current-call.js';
 import { measure } from '../context/measure.js';
 import { MethodInvocation, type MethodSite } from '../context/method-invocation.js';
@@ -28,11 +29,9 @@ export function execute<T>(
     const problem = 'execute takes a function that starts the work, and { signal: AbortSignal }.';
     return Promise.reject(new ResilienceConfigError(site.label, problem));
   }
-  return new MethodInvocation(site, undefined, []).start(
-    run,
-    () => fn(currentCall()),
-    signal,
-  ) as Promise<T>;
+  const work = (): unknown => fn(currentCall());
+  return (PatientCall.below(site)?.start(undefined, [], run, work, signal) ??
+    new MethodInvocation(site, undefined, []).start(run, work, signal)) as Promise<T>;
 }
 
 const site: MethodSite = { label: 'compose', services: standaloneServices, isHandler: false };

@@ -19,7 +19,7 @@ import type { RateLimitEvent } from '../policies/rate-limit/rate-limit.policy.js
 import { retry } from '../policies/retry/definition.js';
 import type { RetryEvent } from '../policies/retry/retry.events.js';
 import type { TimeoutEvent } from '../policies/timeout/countdown.js';
-import { attemptTimeout, totalTimeout } from '../policies/timeout/definition.js';
+import { attemptTimeout, idleTimeout, totalTimeout } from '../policies/timeout/definition.js';
 
 /** This is the pipeline's order, outermost first. */
 export const BUILT_IN: readonly PolicyDefinition[] = [
@@ -33,6 +33,7 @@ export const BUILT_IN: readonly PolicyDefinition[] = [
   circuitBreaker,
   outboundRateLimit,
   bulkhead,
+  idleTimeout,
   attemptTimeout,
 ];
 

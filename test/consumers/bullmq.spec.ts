@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { BullModule, getQueueToken, Processor, WorkerHost } from '@nestjs/bullmq';
 import { applyDecorators, BadRequestException, Injectable } from '@nestjs/common';
 import { Cron, Interval, ScheduleModule } from '@nestjs/schedule';
-import { type Job, Queue } from 'bullmq';
+import { DelayedError, type Job, Queue } from 'bullmq';
 import {
   AutoAck,
   Bulkhead,
@@ -88,15 +88,54 @@ describeRedis('on BullMQ', () => {
     },
   );
 
-  it('a probe that fails uses no attempt, unless it may have acted', async () => {
-    const errors = [refused(), refused(), refused(), connectionLost()];
+  it.each([
+    ['uses no attempt under @AutoAck', [AutoAck({ attempts: 1 })], 'done', 4],
+    ['is not run again without it', [], 'refused', 2],
+  ])('a probe that fails %s', async (_, extra, result, count) => {
+    const errors = [refused(), refused(), refused()];
     const breaker = CircuitBreaker({ minimumCalls: 1, openDuration: 30, halfOpenMaxCalls: 1 });
-    const { add, runs } = await start([breaker], () => Promise.reject(errors.shift()));
-    expect([(await add({})).failedReason, (await add({})).failedReason]).toEqual([
-      'refused',
-      'read ECONNRESET',
-    ]);
-    expect(runs).toHaveLength(4);
+    const { add, runs } = await start([...extra, breaker], () =>
+      errors.length > 0 ? Promise.reject(errors.shift()) : 'done',
+    );
+    await add({});
+    const { failedReason, returnvalue } = await add({});
+    expect([returnvalue ?? failedReason, runs.length]).toEqual([result, count]);
+  });
+
+  it('a job that needs more slots than there are takes them in turn, and runs once', async () => {
+    const { add, runs } = await start(
+      [],
+      (_job, below) => Promise.all(range(3).map((n) => below(() => delay(5).then(() => n)))),
+      [Bulkhead({ maxConcurrent: 2, maxQueue: 0 })],
+    );
+    expect([(await add({})).returnvalue, runs.length]).toEqual([[0, 1, 2], 1]);
+  });
+
+  it('a job that is run again for a refusal gets its data as they are stored', async () => {
+    const seen: number[] = [];
+    const { add, resilience, count } = await start(
+      [AutoAck(), Timeout(100)],
+      (job, below) => (seen.push(job.data.amount++), below(() => 'done')),
+      [CircuitBreaker({ name: 'bank' })],
+    );
+    resilience.circuitBreaker('bank').trip();
+    const job = add({ amount: 5 });
+    await until(() => count('message-deferred') === 1);
+    await delay(100);
+    resilience.circuitBreaker('bank').reset();
+    expect(await job).toMatchObject({ returnvalue: 'done', attemptsMade: 1 });
+    expect([new Set(seen), count('message-retried')]).toEqual([new Set([5]), seen.length - 1]);
+  });
+
+  it('a job that delays itself uses no attempt, and one with a single attempt is never repeated', async () => {
+    const handle = async (job: Job) => {
+      if (job.attemptsStarted > job.data.delays) throw refused();
+      await job.moveToDelayed(Date.now(), job.token);
+      throw new DelayedError();
+    };
+    const { add } = await start([AutoAck(quickly)], handle);
+    expect(await add({ delays: 4 })).toMatchObject({ attemptsStarted: 7, attemptsMade: 3 });
+    expect(await add({ delays: 0 }, { attempts: 1 })).toMatchObject({ attemptsStarted: 1 });
   });
 
   it('@AutoAck retries what is transient, and fails the rest at once', async () => {

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { BadRequestException, UseFilters, UseGuards } from '@nestjs/common';
-import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
+import { BadRequestException, UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
+import { ClientProxyFactory, EventPattern, MessagePattern, Transport } from '@nestjs/microservices';
 import amqp from 'amqplib';
 import {
   AutoAck,
@@ -11,7 +11,9 @@ import {
   OutboundRateLimit,
   Timeout,
 } from 'nestjs-ballast';
-import { EMPTY, firstValueFrom } from 'rxjs';
+import { createFetch } from 'nestjs-ballast/http';
+import { EMPTY, firstValueFrom, timeout } from 'rxjs';
+import { server } from '../http/server.js';
 import { deferred, delay, failure, never, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 import { logged } from '../support/logs.js';
@@ -177,6 +179,44 @@ describeWith(
       expect(await left()).toBe(0);
     });
 
+    it('a refusal below it is waited out, and it does not run again', async () => {
+      const handle = (data, context, below) => below(() => ack(data, context));
+      const setup = { providerDecorators: [CircuitBreaker({ name: 'bank' })], handle };
+      const { runs, resilience, count, left, queue } = await start([], setup);
+      resilience.circuitBreaker('bank').trip();
+      channel.sendToQueue(queue, Buffer.from(JSON.stringify({ pattern: 'job', data: 1 })));
+      await until(() => count('message-deferred') === 1);
+      resilience.circuitBreaker('bank').reset();
+      await until(() => resilience.snapshot().methods.some((it) => it.calls.success === 1));
+      expect([runs, await left()]).toEqual([[1], 0]);
+    });
+
+    it('a refusal by a resilient fetch is waited out too', async () => {
+      const { url, requests } = await server((response) => setTimeout(() => response.end(), 5));
+      const fetch = createFetch({ bulkhead: { maxConcurrent: 1, maxQueue: 0 } });
+      const handle = (n, context) =>
+        fetch(url, { method: 'POST', body: String(n) }).then(() => ack(n, context));
+      const { runs, left } = await start(range(5), { handle });
+      await until(() => requests.length === 5);
+      expect([requests.map(({ body }) => Number(body)).sort(), runs.length, await left()]).toEqual([
+        range(5),
+        5,
+        0,
+      ]);
+    });
+
+    it('a message that it rejects is not recorded as done', async () => {
+      const handle = (data, context) =>
+        runs.length < 3
+          ? context.getChannelRef().nack(context.getMessage(), false, true)
+          : ack(data, context);
+      const decorators = [Idempotent({ key: (data) => data, onUnknown: 'refuse' })];
+      const { runs, left, queue } = await start([], { decorators, handle });
+      channel.sendToQueue(queue, Buffer.from(JSON.stringify({ pattern: 'job', data: 'a' })));
+      await until(() => runs.length === 3);
+      expect([await left(), runs.length]).toEqual([0, 3]);
+    });
+
     it('its own failure is left to it', async () => {
       const { runs, left } = await start([1], {
         decorators: [Timeout('5s')],
@@ -247,6 +287,55 @@ describeWith(
         expect([await left(), await depth(dead)]).toEqual([0, 0]);
       },
     );
+
+    it("a message that waits beyond an interceptor's timeout runs once", async () => {
+      const interceptor = { intercept: (_context, next) => next.handle().pipe(timeout(100)) };
+      const done = new Set();
+      const { runs, left, dead } = await start(range(10), {
+        decorators: [
+          AutoAck({ attempts: 8, backoff: { delay: 5 } }),
+          UseInterceptors(interceptor),
+          once(),
+          Bulkhead(1),
+        ],
+        handle: (n) => delay(30).then(() => void done.add(n)),
+      });
+      await until(() => done.size === 10);
+      await delay(300);
+      expect([runs.length, await left(), await depth(dead)]).toEqual([10, 0, 0]);
+    });
+
+    it('each try gets the payload as it arrived', async () => {
+      const seen: number[] = [];
+      const handle = (data) => {
+        seen.push(data.amount);
+        data.amount *= 100;
+        return seen.length < 3 && Promise.reject(refused());
+      };
+      const { left } = await start([{ id: 1, amount: 5 }], {
+        decorators: [AutoAck(quickly), once()],
+        handle,
+      });
+      await until(() => seen.length === 3);
+      expect([seen, await left()]).toEqual([[5, 5, 5], 0]);
+    });
+
+    it('a handler that needs more than a limit gives in its time is dead-lettered in the end', async () => {
+      const { runs, count } = await start([1], {
+        decorators: [AutoAck(quickly), Timeout(30)],
+        providerDecorators: [OutboundRateLimit({ limit: 1, interval: 40, maxWait: 0 })],
+        handle: async (_n, _context, below) => Promise.all(range(3).map(() => below(() => 0))),
+      });
+      await until(() => count('message-dead-lettered') === 1);
+      expect([runs.length, count('message-retried')]).toEqual([23, 22]);
+    });
+
+    it('boot fails for an event that has several handlers', async () => {
+      const listens = (pattern) => EventPattern([pattern, pattern]);
+      await expect(start([], { decorators: [AutoAck()], listens })).rejects.toThrow(
+        /other handlers too/,
+      );
+    });
 
     it('a shutdown gives back what waits, and finishes what runs', async () => {
       const gate = deferred();

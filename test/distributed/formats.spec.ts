@@ -49,7 +49,14 @@ async function writeEverything(redis) {
   await report('probed', { claims: ['A.0'] });
 
   const subject = { policy: 'dep' };
-  await state.takeTurn(subject, { token: 'A.1', limit: 2, intervalMs: 60_000, maxWaitMs: 0 });
+  await state.takeTurn(subject, {
+    token: 'A.1',
+    limit: 2,
+    intervalMs: 60_000,
+    maxWaitMs: 0,
+    cost: 1,
+    bar: 1,
+  });
   const slots = { waits: true, limit: 2, leaseMs: 5000 };
   await state.syncSlots(subject, { ...slots, holder: 'A.2', using: 0, wanted: 2 });
   await state.syncSlots(subject, { ...slots, holder: 'B.0', using: 0, wanted: 1 });

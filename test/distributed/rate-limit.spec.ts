@@ -1,4 +1,5 @@
 import { expect, it } from '@jest/globals';
+import { currentCall } from 'nestjs-ballast';
 import { failure, track } from '../support/async.js';
 import { describeRedis } from '../support/redis.js';
 import { SimulatedFleet } from './simulated-fleet.js';
@@ -54,6 +55,51 @@ describeRedis('a distributed rate limit', () => {
     const outcomes: string[] = [];
     while (outcomes.length < 6) outcomes.push(await fleet.finish(fleet.members[0].outcome()));
     expect(outcomes).toEqual([...Array(3).fill('ok'), ...Array(3).fill('RATE_LIMITED')]);
+  });
+
+  it('shares a quota by cost, with its corrections', async () => {
+    let cost = 15;
+    const fleet = await start(2, { interval: '1h', cost: () => cost });
+    const ask = async (member: number, work?: () => unknown) => {
+      const outcome = await fleet.finish(fleet.members[member].outcome(work));
+      await fleet.run(1000);
+      return outcome;
+    };
+    const outcomes = [await ask(0, () => currentCall().reportCost(4)), await ask(1), await ask(0)];
+    cost = 1;
+    outcomes.push(await ask(0), await ask(1));
+    expect(outcomes).toEqual(['ok', 'ok', 'RATE_LIMITED', 'ok', 'RATE_LIMITED']);
+  });
+
+  it('keeps every interval within the limit when costs differ, and lets large calls through', async () => {
+    const costs: number[] = [];
+    const cost = () => (costs.push(fleet.random() < 0.05 ? 80 : 2), costs.at(-1));
+    const fleet = await start(3, { limit: 100, maxWait: '2s', cost });
+    const starts: { at: number; cost: number }[] = [];
+    for (let n = 0; n < 300; n++) {
+      void fleet.members[n % 3].outcome(() => starts.push({ at: fleet.time, cost: costs[n] }));
+      await fleet.run(25);
+    }
+    const within = (from: number) =>
+      starts.reduce((sum, { at, cost }) => sum + (at >= from && at < from + 994 ? cost : 0), 0);
+    expect(Math.max(...starts.map(({ at }) => within(at)))).toBeLessThanOrEqual(100);
+    expect(starts.filter((it) => it.cost === 80).length).toBeGreaterThanOrEqual(2);
+  });
+
+  it('pauses every instance after one 429', async () => {
+    const fleet = await start(2, { pauseOnRetryAfter: true });
+    const refusal = Object.assign(new Error('slow down'), {
+      status: 429,
+      headers: { 'retry-after': '2' },
+    });
+    await fleet.finish(fleet.members[0].outcome(() => Promise.reject(refusal)));
+    await fleet.run(50);
+    const paused = await fleet.finish(fleet.members[1].outcome());
+    await fleet.run(2000);
+    expect([paused, await fleet.finish(fleet.members[1].outcome())]).toEqual([
+      'RATE_LIMITED',
+      'ok',
+    ]);
   });
 
   it('says when the next turn is', async () => {

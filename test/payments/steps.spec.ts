@@ -42,6 +42,27 @@ describeStores('steps', (open) => {
     expect(ran).toEqual(['reserve', 'charge']);
   });
 
+  it('do not begin on the word of a reply that was read after the lease had lapsed', async () => {
+    const { store } = await open();
+    const thaw = deferred();
+    const frozen = {
+      ...plainStore(store as any),
+      checkpoint: store.checkpoint!.bind(store),
+      claim: async (claim) => {
+        const answer = await store.claim(claim);
+        await thaw.promise;
+        return answer;
+      },
+    };
+    const options = { lease: 300, storeTimeout: '5s' };
+    const [a, b] = [await shop(frozen, options), await shop(store, options)];
+    const stale = failure(a.order());
+    await delay(400);
+    expect(await b.order()).toEqual(RESULT);
+    thaw.resolve();
+    expect([(await stale).code, a.ran]).toEqual(['IDEMPOTENCY_KEY_IN_USE', []]);
+  });
+
   it('record nothing for an owner that has lost its claim, and stop it', async () => {
     const { store } = await open();
     const [a, b] = [await shop(store), await shop(store)];

@@ -195,8 +195,8 @@ describe('a mistake', () => {
     },
   );
 
-  it('on a generator is refused', () => {
-    const pages = { async *value() {} };
+  it('on a generator that is not async is refused', () => {
+    const pages = { *value() {} };
     expect(() => Retry()(class Api {}.prototype, 'pages', pages)).toThrow(
       /Api\.pages: a generator/,
     );

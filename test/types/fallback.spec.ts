@@ -17,7 +17,12 @@ const inClass = (members: string) => `${PRELUDE} class Service { ${members} }`;
 const onCharge = (source: string, rest = '') => inClass(`@Fallback(${source}) ${CHARGE} ${rest}`);
 const onWatch = (source: string, rest = '') => inClass(`@Fallback(${source}) ${WATCH} ${rest}`);
 
+const onAnswer = (source: string, rest = '') =>
+  inClass(`@Fallback(${source}) async *answer(): AsyncGenerator<string> { call() } ${rest}`);
+
 const ACCEPTED = Object.entries({
+  'a generator for a generator': onAnswer(`'other'`, `async *other() { yield 'a' }`),
+  'one item for a generator': onAnswer(`{ value: 'Sorry' }`),
   'a public method': onCharge(
     `'later'`,
     'async later(error: unknown, id: string) { return receipt }',

@@ -67,9 +67,9 @@ export function createDecorator(name: string, declare: Declare): ResilienceDecor
         'it goes on a method, not on a property or accessor, and needs "experimentalDecorators".',
       );
     }
-    if (types.isGeneratorFunction(descriptor.value)) {
+    if (types.isGeneratorFunction(descriptor.value) && !types.isAsyncFunction(descriptor.value)) {
       const problem =
-        'a generator runs after its call has ended. Decorate the method that it calls.';
+        'a generator that is not async cannot wait for its policies. Write `async *`.';
       throw new ResilienceConfigError(where, problem);
     }
     const declaration = methodDeclaration(target, key);

@@ -20,13 +20,25 @@ type Unwrapped<Returned> =
     ? Result
     : Returned extends Observable<infer Result>
       ? Result
-      : Returned;
+      : Returned extends AsyncIterable<infer Item>
+        ? Returned extends { pipe: unknown }
+          ? Returned
+          : Streamed<Item>
+        : Returned;
+
+/** Marks the items of an `AsyncIterable`, which one of them or another iterable may stand in for. */
+interface Streamed<Item> {
+  readonly streamedItem: Item;
+}
 
 type Delivered<Result> = Result | PromiseLike<Result | Observable<Result>> | Observable<Result>;
 
 /** What may stand in for `Result`. Anything may, if the method gives nothing to compare with. */
 type FallbackResult<Result> =
   | Delivered<Result>
+  | (Result extends Streamed<infer Item>
+      ? Delivered<Item> | AsyncIterable<Item> | PromiseLike<AsyncIterable<Item>>
+      : never)
   | (Result extends Observable<infer Emitted> ? Delivered<Emitted> : never)
   // eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- the method's own `void`
   | (void extends Result ? unknown : [Result] extends [never] ? unknown : never);

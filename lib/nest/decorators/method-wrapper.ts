@@ -1,7 +1,8 @@
+import { types } from 'node:util';
 import { Inject, Optional, type Type } from '@nestjs/common';
 import { defer, from, mergeMap, type Observable } from 'rxjs';
 import { ResilienceConfigError } from '../../classify/errors.js';
-import { currentDelivery } from '../../consumers/delivery.js';
+import { currentTry } from '../../consumers/delivery.js';
 import { PatientCall } from '../../consumers/patient-call.js';
 import { undeclaredObservable } from '../../context/attempt.js';
 import { currentCall } from '../../context/current-call.js';
@@ -17,7 +18,19 @@ import { type AnyFunction, isObject } from '../../util/objects.js';
 import { type Binding, BINDING, currentRuntime, ownRuntime } from '../binding.js';
 import { isOnlyDetached, type MethodDeclaration } from '../declaration.js';
 import { isProcessor } from '../internals/brokers/bullmq.js';
-import { declaredReturn, transportOf } from '../internals/method-traits.js';
+import {
+  declaredReturn,
+  isEventStream,
+  mayReturnIterable,
+  transportOf,
+} from '../internals/method-traits.js';
+import {
+  iterate,
+  iterateForClient,
+  type Prepare,
+  Trial,
+  withReadersSignal,
+} from './iterable-call.js';
 
 type Owner = object & { [BINDING]?: Binding };
 
@@ -71,11 +84,11 @@ function patientCall(
   { key }: MethodDeclaration,
   self: unknown,
 ): PatientCall | undefined {
-  const delivery = currentDelivery();
-  if (!delivery) return undefined;
+  const current = currentTry();
+  if (!current) return undefined;
   const isProcess = key === 'process' && isObject(self) && isProcessor(self.constructor);
   const isHandler = (pipeline.isHandler || isProcess) && !enclosingScope(scopes.getStore())?.call;
-  return PatientCall.for(delivery, pipeline, isHandler);
+  return new PatientCall(current, pipeline, isHandler);
 }
 
 function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
@@ -86,22 +99,17 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
   };
 
   let mistakenForPromise = false;
-  const asPromise = (self: unknown, args: unknown[]): Promise<unknown> => {
+  const asPromise = (self: unknown, args: unknown[], trial?: Trial): Promise<unknown> => {
     try {
       const pipeline = findPipeline(self, declaration);
-      if ('then' in pipeline) return pipeline.then(() => asPromise(self, args));
-      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      if ('then' in pipeline) return pipeline.then(() => asPromise(self, args, trial));
+      const given = callersSignal(pipeline, args, declaration.signalIndex);
+      const signal = trial ? trial.signalBeside(given) : given;
+      const watched = trial ? trial.watch(work) : work;
       const patient = patientCall(pipeline, declaration, self);
-      if (patient) {
-        const tracked = (call: Call): unknown => patient.track(work(call));
-        return patient.promise(() =>
-          patient
-            .watch(new MethodInvocation(pipeline, self, args))
-            .start(pipeline.run, tracked, signal),
-        );
-      }
+      if (patient) return patient.start(self, args, pipeline.run, watched, signal);
       const invocation = new MethodInvocation(pipeline, self, args);
-      const promise = invocation.start(pipeline.run, work, signal);
+      const promise = invocation.start(pipeline.run, watched, signal);
       // Once it is known, a caller that is turned away or queued must be told as well.
       mistakenForPromise =
         invocation.mistakenForPromise || (mistakenForPromise && !invocation.started);
@@ -111,31 +119,54 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
     }
   };
 
-  const asObservable = (self: unknown, args: unknown[]): Observable<unknown> =>
+  const asObservable = (self: unknown, args: unknown[], prepare?: Prepare): Observable<unknown> =>
     defer(() => {
       const pipeline = findPipeline(self, declaration);
-      if ('then' in pipeline) return from(pipeline).pipe(mergeMap(() => asObservable(self, args)));
-      const signal = callersSignal(pipeline, args, declaration.signalIndex);
+      if ('then' in pipeline)
+        return from(pipeline).pipe(mergeMap(() => asObservable(self, args, prepare)));
+      const given = callersSignal(pipeline, args, declaration.signalIndex);
+      const signal = prepare ? withReadersSignal(given) : given;
       const patient = patientCall(pipeline, declaration, self);
       const enter = (): CallNode => {
         const invocation = new MethodInvocation(pipeline, self, args);
         patient?.watch(invocation);
+        prepare?.(invocation);
         return invocation.enter(work);
       };
       const source = observe(pipeline.run, enter, signal);
       return patient ? patient.observable(source) : source;
     });
 
-  const returnsObservable = declaredReturn(declaration.holder, declaration.key) === 'observable';
-  const protect = returnsObservable ? asObservable : asPromise;
+  const { holder, key } = declaration;
+  const isHandler = (): boolean => transportOf(Reflect.get(holder, key)) !== undefined;
+  const asIterable = (self: unknown, args: unknown[]): unknown => {
+    const subscribe = (prepare: Prepare): Observable<unknown> => {
+      const start = (): Observable<unknown> => asObservable(self, args, prepare);
+      return declaration.detached && !isHandler()
+        ? (callDetached(start) as Observable<unknown>)
+        : start();
+    };
+    return isEventStream(Reflect.get(holder, key))
+      ? iterateForClient(subscribe)
+      : iterate(subscribe);
+  };
+
+  let protect: (self: unknown, args: unknown[]) => unknown = asPromise;
+  if (declaration.isGenerator) protect = asIterable;
+  else if (declaredReturn(holder, key) === 'observable') protect = asObservable;
+  else if (mayReturnIterable(holder, key, method)) {
+    protect = (self, args) => {
+      if (isHandler() || isOnlyDetached(declaration)) return (protect = asPromise)(self, args);
+      const trial = new Trial((isIterable) => (protect = isIterable ? asIterable : asPromise));
+      return trial.result(asPromise(self, args, trial));
+    };
+  }
 
   return function wrapper(this: unknown, ...args: unknown[]): unknown {
     // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
     if (declaration.wrapper !== wrapper) return method.apply(this, args);
     // A handler keeps its request, and only its client is ignored.
-    if (!declaration.detached || transportOf(Reflect.get(declaration.holder, declaration.key))) {
-      return protect(this, args);
-    }
+    if (!declaration.detached || protect === asIterable || isHandler()) return protect(this, args);
     return callDetached(() =>
       isOnlyDetached(declaration) ? method.apply(this, args) : protect(this, args),
     );
@@ -159,6 +190,7 @@ function copyIdentity(from: AnyFunction, to: AnyFunction): AnyFunction {
 export function wrap(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
   if (method === declaration.wrapper) return method;
   const { holder } = declaration;
+  declaration.isGenerator ||= types.isGeneratorFunction(method) && types.isAsyncFunction(method);
   if (!declaration.wrapper && typeof holder !== 'function') {
     Inject(BINDING)(holder, BINDING);
     Optional()(holder, BINDING);

@@ -6,7 +6,7 @@ import { RouterExceptionFilters } from '@nestjs/core/router/router-exception-fil
 import { catchError, isObservable, throwError } from 'rxjs';
 import { unwrapped } from '../../classify/classify.js';
 import { isResilienceError, type ResilienceError } from '../../classify/errors.js';
-import { currentDelivery } from '../../consumers/delivery.js';
+import { currentTry } from '../../consumers/delivery.js';
 import { refusalIn } from '../../consumers/refusal.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { rpcReply, sendToSocket } from '../transports/messages/error-replies.js';
@@ -31,8 +31,8 @@ const WITNESS: Filter = {
   exceptionMetatypes: [
     {
       [Symbol.hasInstance]: (error: unknown) => {
-        const delivery = currentDelivery();
-        if (delivery) delivery.thrown ??= { error };
+        const current = currentTry();
+        if (current) current.thrown ??= { error };
         return false;
       },
     },
@@ -51,7 +51,7 @@ function lastFilter(handler: AnyFunction): Filter {
         return undefined;
       }
       // Nobody is sent an event's error, and Nest logs no `HttpException`.
-      const isKept = refusalIn(error) && currentDelivery()?.terms.redelivery === 'possible';
+      const isKept = refusalIn(error) && currentTry()?.mayRepeat;
       if (isEvent && !isKept)
         new Logger('Resilience').error(`${handler.name} failed: ${error.message}`);
       return throwError(() => rpcReply(error, host));

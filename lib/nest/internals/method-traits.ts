@@ -1,6 +1,7 @@
+import { types } from 'node:util';
 import { RequestMethod } from '@nestjs/common';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
-import { METHOD_METADATA, PATH_METADATA } from '@nestjs/common/constants.js';
+import { METHOD_METADATA, PATH_METADATA, SSE_METADATA } from '@nestjs/common/constants.js';
 import type { MethodTraits, Transport } from '../../contract/method.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { handlerInputs, handlerSends, routeParameters } from './route-parameters.js';
@@ -70,6 +71,23 @@ export function declaredReturn(holder: object, key: string | symbol): MethodTrai
   const prototype = Object(type.prototype) as object;
   if ('subscribe' in prototype && 'pipe' in prototype) return 'observable';
   return 'then' in prototype ? 'promise-or-unknown' : { synchronous: type.name };
+}
+
+/** Every interface compiles to `Object`, so only a first call can show that it is an `AsyncIterable`. */
+export function mayReturnIterable(
+  holder: object,
+  key: string | symbol,
+  method: AnyFunction,
+): boolean {
+  const type: unknown = Reflect.getMetadata('design:returntype', holder, key);
+  return (
+    !types.isAsyncFunction(method) &&
+    (type === undefined || (type as AnyFunction).name === 'Object')
+  );
+}
+
+export function isEventStream(method: unknown): boolean {
+  return typeof method === 'function' && Reflect.hasMetadata(SSE_METADATA, method);
 }
 
 export function traitsOf(holder: object, key: string | symbol): MethodTraits {

@@ -10,11 +10,11 @@ import {
   type State,
   withoutStack,
 } from '../../contract/index.js';
-import type { OpenReason } from '../../fleet/distributed-state.js';
+import type { OpenReason, Tally } from '../../fleet/distributed-state.js';
 import { grown } from '../../support/time/backoff.js';
 import type { CircuitBreakerSettings } from './circuit-breaker.options.js';
 import { CircuitOpenError } from './circuit-open.error.js';
-import { OutcomeWindow, SUCCEEDED, type Verdict } from './outcome-window.js';
+import { FAILED, OutcomeWindow, SUCCEEDED, type Verdict } from './outcome-window.js';
 
 export type CircuitState = 'closed' | 'open' | 'half-open';
 
@@ -132,8 +132,22 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
 
   /** Counts a call that was admitted while closed, in `epoch`. */
   record(epoch: number, verdict: Verdict, time: number): void {
-    if (epoch !== this.epoch) return;
-    const tally = this.window.record(verdict, time);
+    if (epoch === this.epoch) this.judge(this.window.record(verdict, time));
+  }
+
+  /** Counts the failure of a stream that has been counted as a success at its first item. */
+  recordLateFailure(epoch: number, wasProbe: boolean, time: number): void {
+    // The probe itself may have closed it.
+    const isCurrent =
+      epoch === this.epoch || (wasProbe && epoch + 1 === this.epoch && this.phase === 'closed');
+    if (!isCurrent) return;
+    if (this.phase === 'half-open')
+      this.finishProbe({ owner: this, epoch, startedAt: time }, FAILED);
+    else if (wasProbe) this.open('failures');
+    else this.judge(this.window.amend(time));
+  }
+
+  private judge(tally: Tally | undefined): void {
     if (!tally) return;
     const { failureRateThreshold, slowCall } = this.settings;
     if (tally.failed * 100 >= failureRateThreshold * tally.calls) {

@@ -10,15 +10,26 @@ import {
 import { watchForStalls } from '../../support/time/stalls.js';
 import type { Breaker, Period, Probe } from './breaker.js';
 import { FleetBreaker } from './fleet-breaker.js';
+import { FAILED, SUCCEEDED } from './outcome-window.js';
 import { judge, type RecordIf, slowness } from './verdict.js';
 
 /** Lets calls through a breaker, and tells it how they ended. `recordIf` is the method's own. */
 export function breakerGuard(
   recordIf: RecordIf,
 ): (breaker: Breaker, call: Call, next: Next) => Step {
+  const watchStream = (call: Call, { owner, epoch }: Period, wasProbe: boolean): void => {
+    // A stream that its caller has cut says nothing of the dependency.
+    call.onStreamEnd((failure) => {
+      if (!failure || call.cancellation) return;
+      const verdict = judge(owner, call, failure.error, recordIf) ?? SUCCEEDED;
+      if (verdict & FAILED) owner.recordLateFailure(epoch, wasProbe, call.tick());
+    });
+  };
   const closedHooks = createHooks<Period>({
-    onSuccess(call, { owner, epoch }) {
+    onSuccess(call, period) {
+      const { owner, epoch } = period;
       owner.record(epoch, slowness(owner, call), call.now);
+      if (call.committed) watchStream(call, period, false);
     },
     onFailure(call, { owner, epoch }, error) {
       const verdict = judge(owner, call, error, recordIf);
@@ -28,6 +39,7 @@ export function breakerGuard(
   const probeHooks = createHooks<Probe>({
     onSuccess(call, probe) {
       probe.owner.finishProbe(probe, slowness(probe.owner, call));
+      if (call.committed) watchStream(call, probe, true);
     },
     onFailure(call, probe, error) {
       probe.owner.finishProbe(probe, judge(probe.owner, call, error, recordIf));

@@ -64,6 +64,11 @@ export class FleetBreaker extends Breaker {
     super.record(epoch, verdict, time);
   }
 
+  override recordLateFailure(epoch: number, wasProbe: boolean, time: number): void {
+    this.noteCall();
+    super.recordLateFailure(epoch, wasProbe, time);
+  }
+
   override tryProbe(time: number): Probe | undefined {
     const isAnothersTurn = this.circuit && this.reporter.link.isUp && time < this.mayProbeAt;
     return isAnothersTurn ? undefined : super.tryProbe(time);

@@ -31,11 +31,36 @@ export class OutcomeWindow {
 
   /** Returns what there is to judge, or nothing while there are too few calls. */
   record(verdict: Verdict, time: number): Tally | undefined {
+    this.remember(verdict);
+    return this.add(1, verdict, time);
+  }
+
+  /**
+   * Turns a success into a failure, for a stream that broke off after it was counted. Any will do,
+   * since the rate comes out the same; with none left, it is a call of its own.
+   */
+  amend(time: number): Tally | undefined {
+    const { ring, latest, position } = this;
+    const places = Array.from(
+      { length: latest.calls },
+      (_, age) => (position - 1 - age + ring.length) % ring.length,
+    );
+    const place = places.find((it) => !((ring[it] ?? FAILED) & FAILED));
+    if (place === undefined) {
+      this.remember(FAILED);
+    } else {
+      ring[place] = (ring[place] ?? SUCCEEDED) | FAILED;
+      latest.failed++;
+    }
+    const { calls, failed } = this.tallyAt(time);
+    return this.add(calls > failed ? 0 : 1, FAILED, time);
+  }
+
+  private add(calls: number, verdict: Verdict, time: number): Tally | undefined {
     const { latest, recent, sums, ring } = this;
     const { minimumCalls } = this.settings;
-    this.remember(verdict);
     if (sums) {
-      recent.calls = sums.calls.add(1, time);
+      recent.calls = sums.calls.add(calls, time);
       recent.failed = sums.failed.add(verdict & FAILED, time);
       recent.slow = sums.slow.add(verdict >> 1, time);
       if (recent.calls >= minimumCalls) return recent;

@@ -7,7 +7,7 @@ function check({ key }: CoalesceSettings, { method, siblings }: Placement): stri
     return 'only the calls of a method can be shared. Put @Coalesce on the method that makes this one.';
   if (siblings.idempotent) return '@Idempotent already runs the method once for each key.';
   if (method.returns === 'observable')
-    return 'an Observable cannot be shared. Return a promise, or use share().';
+    return 'a generator or an Observable cannot be shared. Return a promise, or use share().';
   if (method.takesResponse)
     return 'a route that takes @Res() answers only its own request. Return the result instead.';
   if (method.write ?? method.isEventHandler) {

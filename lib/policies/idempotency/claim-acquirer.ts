@@ -33,7 +33,7 @@ export class ClaimAcquirer {
     call: Call,
     claim: IdempotencyClaim,
     keyClaim: KeyClaim | undefined,
-  ): Promise<ClaimReply> {
+  ): Promise<ClaimReply & { readonly askedAt: number }> {
     const { local } = this;
     const { key } = claim;
     const { wait, http } = this.settings;
@@ -41,17 +41,19 @@ export class ClaimAcquirer {
     const bidder = local.join(key);
     try {
       for (let pollMs = FIRST_POLL_MS; ; pollMs = Math.min(LONGEST_POLL_MS, pollMs * 2)) {
+        const askedAt = call.now;
         const owner = local.ownerOf(claim);
         const record = owner?.recordIn(openTransaction());
-        if (record !== undefined) return { claim, answer: { state: 'done', record } };
+        if (record !== undefined) return { claim, answer: { state: 'done', record }, askedAt };
 
         const isFirst = local.firstFor(key) === bidder;
         const isUnbidden = !bidder.mayAsk;
         const asks = !owner && (isFirst || bidder.mayAsk);
         bidder.isWoken = bidder.mayAsk = false;
-        const reply = asks
+        const given = asks
           ? await this.claimOnce(call, claim, keyClaim)
           : { claim, answer: RUNNING };
+        const reply = { ...given, askedAt };
         const { state } = reply.answer;
         if (isUnbidden && (state === 'done' || state === 'unknown')) local.wakeAll(key);
         const leftMs = waitUntil - call.now;

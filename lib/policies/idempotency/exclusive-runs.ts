@@ -1,16 +1,9 @@
-import {
-  fromEvent,
-  isObservable,
-  lastValueFrom,
-  type Observable,
-  takeUntil,
-  tap,
-  toArray,
-} from 'rxjs';
+import { fromEvent, lastValueFrom, type Observable, takeUntil, tap, toArray } from 'rxjs';
 import {
   type Call,
   checkMayStream,
   currentCall,
+  itemsOf,
   markContext,
   unlessCancelled,
   type WatchedCall,
@@ -29,7 +22,7 @@ class TooManyValuesError extends RangeError {
   constructor(method: string) {
     super(
       `${method} emitted more than ${MAX_VALUES} values, and was unsubscribed. An idempotent ` +
-        'Observable is held in memory until it completes: emit batches, or only its result.',
+        'stream is held in memory until it completes: emit batches, or only its result.',
     );
   }
 }
@@ -109,12 +102,13 @@ export class ExclusiveRuns {
   }
 }
 
-/** An idempotent Observable is one operation: nothing is emitted until all of it is recorded. */
+/** An idempotent stream is one operation: nothing is emitted until all of it is recorded. */
 export async function resultOf(returned: unknown, call: Call): Promise<Result> {
   const content: unknown = await returned;
-  if (!isObservable(content)) return { kind: 'value', content };
+  const items = itemsOf(call, content);
+  if (!items) return { kind: 'value', content };
   checkMayStream(call);
-  return { kind: 'values', content: await collect(content, call.label) };
+  return { kind: 'values', content: await collect(items, call.label) };
 }
 
 async function collect(source: Observable<unknown>, method: string): Promise<unknown[]> {

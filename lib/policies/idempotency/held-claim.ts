@@ -28,7 +28,6 @@ export class HeldClaim {
   private savedSteps: number;
   private checkpoints: Promise<unknown> = Promise.resolve();
   private stopRenewing: () => Promise<unknown> | undefined;
-  private renewedAt = 0;
   private ended = false;
 
   constructor(
@@ -38,6 +37,8 @@ export class HeldClaim {
     /** The lines of its finished steps. `checkpoint` stores those that are added. */
     readonly steps: string[],
     private readonly isTransactional: boolean,
+    /** When its lease was last asked for. A process that was frozen reads the answer much later. */
+    private renewedAt: number,
   ) {
     this.savedSteps = steps.length;
     this.stopRenewing = this.keepAlive();
@@ -92,8 +93,10 @@ export class HeldClaim {
 
   /** Whether the key is still ours. If the lease may have lapsed, the store is asked. */
   async confirm(): Promise<boolean> {
-    if (this.lost || this.isLive || this.isSettled) return !this.lost;
-    return this.onRenewal(await this.client.renew(this.claim));
+    for (let tries = 0; tries < 2 && !(this.lost || this.isLive || this.isSettled); tries++) {
+      await this.onRenewal(now(), await this.client.renew(this.claim));
+    }
+    return !this.lost;
   }
 
   /** Stores the steps that are new. False if the claim has another owner. */
@@ -139,6 +142,7 @@ export class HeldClaim {
     const released = await client.release(this.claim);
     // The release has let the mirrors go.
     const successor = { ...this.claim, owner: randomUUID(), mirrors: undefined };
+    this.renewedAt = now();
     const answer = await client.claim(successor).catch(() => undefined);
     if (answer?.state === 'claimed') {
       this.claim = successor;
@@ -178,16 +182,15 @@ export class HeldClaim {
 
   private keepAlive(): () => Promise<unknown> | undefined {
     const { claim } = this;
-    this.renewedAt = now();
-    return this.client.keepAlive(claim, async (isOwner) => {
-      if (this.claim === claim && (await this.onRenewal(isOwner)) && !isOwner)
+    return this.client.keepAlive(claim, async (askedAt, isOwner) => {
+      if (this.claim === claim && (await this.onRenewal(askedAt, isOwner)) && !isOwner)
         await this.checkpoint();
     });
   }
 
-  private async onRenewal(isOwner: boolean): Promise<boolean> {
+  private async onRenewal(askedAt: number, isOwner: boolean): Promise<boolean> {
     if (!isOwner && !(await this.regain())) return false;
-    this.renewedAt = now();
+    this.renewedAt = Math.max(this.renewedAt, askedAt);
     return true;
   }
 }

@@ -144,19 +144,29 @@ export class IdempotencyPolicy implements Policy {
         label: identity && this.labelOf?.(call, identity, provenance),
         timeoutMs: settings.storeTimeout,
       };
-      const { claim, answer, conflict } = await this.acquirer.acquire(call, terms, keyClaim);
+      const { claim, answer, conflict, askedAt } = await this.acquirer.acquire(
+        call,
+        terms,
+        keyClaim,
+      );
       if (answer.state === 'unknown') this.noteUnknown(call, claim);
       else if (answer.state !== 'mismatch') this.namespace.unknown.delete(claim.key);
       if (answer.state === 'done') return this.replay(call, answer.record);
       if (answer.state !== 'claimed') return this.refuse(call, REFUSALS[answer.state], conflict);
 
-      const outcome = await this.runOnce(call, next, claim, answer, provenance);
+      const held = this.hold(call, claim, askedAt, answer.steps);
+      const outcome = await this.runOnce(call, next, held, answer, provenance);
       if (outcome) return deliver(outcome);
       if (!isFirstTry) return this.refuse(call, 'KEY_IN_USE');
     }
   }
 
-  private hold(call: Call, claim: Claim, steps: readonly string[] = []): HeldClaim {
+  private hold(
+    call: Call,
+    claim: Claim,
+    askedAt: number,
+    steps: readonly string[] = [],
+  ): HeldClaim {
     const { services } = this;
     const { local } = this.namespace;
     const listener = {
@@ -177,6 +187,7 @@ export class IdempotencyPolicy implements Policy {
       listener,
       [...steps],
       this.settings.transactional,
+      askedAt,
     );
     services.workBegan();
     local.add(held);
@@ -192,14 +203,14 @@ export class IdempotencyPolicy implements Policy {
   private async runOnce(
     call: Call,
     next: Next,
-    claim: Claim,
+    held: HeldClaim,
     answer: ClaimResult & { state: 'claimed' },
     provenance: Provenance | undefined,
   ): Promise<Result | undefined> {
     const { settings, services } = this;
     const { transactional, name } = settings;
     const hasKey = provenance !== undefined;
-    const held = this.hold(call, claim, answer.steps);
+    const { claim } = held;
     let journal = IN_MEMORY;
     try {
       if (hasKey) journal = new StoredJournal(held, this.records, name, provenance);

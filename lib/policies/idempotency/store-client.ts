@@ -55,14 +55,14 @@ export class StoreClient {
   /** Renews the lease until the returned function is called; for hung work, a day or the ttl. */
   keepAlive(
     claim: IdempotencyClaim,
-    onAnswer: (isOwner: boolean) => Promise<unknown>,
+    onAnswer: (askedAt: number, isOwner: boolean) => Promise<unknown>,
   ): () => Promise<unknown> | undefined {
     const endsAt = now() + Math.max(claim.ttlMs, 24 * 3600_000);
     let inFlight: Promise<unknown> | undefined;
     const renew = (): void => {
       if (now() >= endsAt) return;
       timer = this.renewals.start(now(), renew);
-      inFlight = this.renew(claim).then(onAnswer).catch(this.onFailure);
+      inFlight = this.renew(claim).then(onAnswer.bind(null, now())).catch(this.onFailure);
     };
     let timer = this.renewals.start(now(), renew);
     return () => {

@@ -9,6 +9,7 @@ import {
   warning,
 } from '../../contract/index.js';
 import { fleetLinkFor } from '../../fleet/fleet-link.js';
+import { costOf } from './cost.js';
 import { bookTurn } from './fleet-rate-limit.policy.js';
 import { Quota } from './quota.js';
 import {
@@ -26,12 +27,16 @@ export const outboundRateLimit = definePolicy<RateLimitSettings, Quota, RateLimi
   schema: rateLimitSchema as Schema<RateLimitSettings>,
   stackable: true,
   validate: validateRateLimit,
-  state: { create: (settings, identity) => new Quota(settings, identity) },
+  state: { create: (settings, identity) => new Quota(settings, identity), except: ['cost'] },
   create(settings, { states, services, moduleOptions, isStacked }) {
     const link = fleetLinkFor(settings, services, moduleOptions);
-    const use = { isStacked };
+    const { cost: estimate } = settings;
+    const usual = { cost: 1, isEstimate: false, isStacked };
     const guard = (quota: Quota, call: Call, next: Next): Step => {
       quota.refresh();
+      const use = estimate
+        ? { cost: costOf(estimate, quota, call), isEstimate: true, isStacked }
+        : usual;
       return link ? bookTurn(link, quota, call, next, use) : takeTurn(quota, call, next, use);
     };
     // The fleet remembers every partition, so there is need of room only while it is out of reach.
@@ -42,6 +47,9 @@ export const outboundRateLimit = definePolicy<RateLimitSettings, Quota, RateLimi
     return { policy: stateful(states, settings, guard, withoutRoom) };
   },
   events: {
+    'rate-limit-paused': warning(
+      ({ policy, pauseMs }) => `Rate limit ${policy} is paused for ${pauseMs} ms after a 429`,
+    ),
     'rate-limited': warning(({ policy }) => `Rate limit ${policy} is reached and turns calls away`),
   },
   inspect: {
@@ -49,7 +57,9 @@ export const outboundRateLimit = definePolicy<RateLimitSettings, Quota, RateLimi
     read: (quota) => ({ used: quota.usedAt(now()), queued: quota.queued, limit: quota.limit }),
     metric: 'rate_limit',
     gauges: {
-      used: { description: 'Attempts that this instance started in the last interval' },
+      used: {
+        description: 'Attempts, or their cost, that this instance started in the last interval',
+      },
       queued: { description: 'Calls that wait for a turn' },
       limit: { description: 'Attempts that may start in one interval' },
     },

@@ -9,7 +9,14 @@ import {
 import type { FleetLink } from '../../fleet/fleet-link.js';
 import { LinkedList } from '../../support/collections/linked-list.js';
 import type { Quota } from './quota.js';
-import { rejectOverQuota, start, takeTurn, type Use, waitForTurn } from './rate-limit.policy.js';
+import type { Use } from './rate-limit.options.js';
+import {
+  longestWaitMs,
+  rejectOverQuota,
+  start,
+  takeTurn,
+  waitForTurn,
+} from './rate-limit.policy.js';
 
 /** How long a refusal spares further round trips. A turn that is given back may end it early. */
 const TRUST_REFUSAL_MS = 1000;
@@ -23,6 +30,8 @@ const MAX_BOOKINGS = 5;
 class Line {
   nextTurnAt = 0;
   trustedUntil = 0;
+  /** That of the call which was refused. A cheaper one may still fit. */
+  refusedCost = 0;
   private readonly waiters = new LinkedList<(due: true) => void>();
 
   /** Turns come in order but timers need not, so whoever is due lets those ahead go first. */
@@ -54,21 +63,45 @@ export async function bookTurn(
   if (!link.isUp) return takeTurn(quota, call, next, use);
   const {
     limit,
-    settings: { interval, maxWait },
+    settings: { interval },
   } = quota;
+  const { cost } = use;
   const askedAt = call.now;
-  const maxWaitMs = Math.max(0, Math.floor(Math.min(maxWait, call.remainingMs - 1)));
+  const maxWaitMs = Math.max(
+    0,
+    Math.floor(Math.min(longestWaitMs(quota, call), call.remainingMs - 1)),
+  );
   const line = lines.get(quota) ?? new Line();
   lines.set(quota, line);
-  if (askedAt < line.trustedUntil && askedAt + maxWaitMs < line.nextTurnAt) {
+  if (
+    cost >= line.refusedCost &&
+    askedAt < line.trustedUntil &&
+    askedAt + maxWaitMs < line.nextTurnAt
+  ) {
+    quota.noteRefusal(askedAt, cost);
     return rejectOverQuota(quota.identity, call, line.nextTurnAt - askedAt);
   }
 
   const subject = named(quota.identity);
   const place = { kind: 'quota', subject } as const;
-  const request = { token: link.token(), limit, intervalMs: Math.ceil(interval), maxWaitMs };
+  const bar = quota.barFor(askedAt, cost);
+  const request = {
+    token: link.token(),
+    limit,
+    intervalMs: Math.ceil(interval),
+    maxWaitMs,
+    cost,
+    bar,
+  };
+  const correct = (actual: number): void => {
+    line.trustedUntil = 0;
+    void link.ask(place, (state) => state.correctTurn(subject, { ...request, actual }));
+  };
   const giveBack = (): void => {
     void link.ask(place, (state) => state.returnTurn(subject, request.token));
+  };
+  const pause = (ms: number): void => {
+    void link.ask(place, (state) => state.pauseTurns(subject, ms));
   };
   const giveUp = (error: unknown): never => {
     giveBack();
@@ -81,10 +114,13 @@ export async function bookTurn(
   if (!turn) return takeTurn(quota, call, next, use);
   const { granted, waitMs } = turn;
   if (!granted) {
+    quota.noteRefusal(askedAt, cost);
+    line.refusedCost = cost;
     line.nextTurnAt = askedAt + waitMs;
     line.trustedUntil = askedAt + TRUST_REFUSAL_MS;
     return rejectOverQuota(quota.identity, call, waitMs);
   }
+  quota.noteAdmission(cost);
 
   const turnAt = call.now + waitMs;
   const join = whileClosed<true>(call, (admit) => line.join(admit, waitMs));
@@ -99,10 +135,12 @@ export async function bookTurn(
   }
 
   // The local quota holds back what the fleet's turns would bunch together after a delay.
-  const localWaitMs = quota.waitMs(call.tick());
+  const localWaitMs = quota.waitMs(call.tick(), cost);
   if (call.now + localWaitMs - turnAt > MAX_LATE_MS && booking < MAX_BOOKINGS) {
     giveBack();
     return bookTurn(link, quota, call, next, use, booking + 1);
   }
-  return (quota.tryTake(call.now) ? start : waitForTurn)(quota, call, next, { ...use, giveBack });
+  const booked = { ...use, booking: { giveBack, correct, pause } };
+  const local = quota.tryTake(call.now, cost);
+  return local ? start(quota, local, call, next, booked) : waitForTurn(quota, call, next, booked);
 }

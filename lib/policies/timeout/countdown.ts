@@ -20,7 +20,7 @@ interface Timeout {
 
 export interface TimeoutEvent extends PolicyEvent {
   readonly type: 'timeout';
-  readonly kind: 'attempt' | 'total';
+  readonly kind: 'attempt' | 'total' | 'idle';
   readonly timeoutMs: number;
 }
 

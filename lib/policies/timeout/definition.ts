@@ -1,4 +1,5 @@
 import { definePolicy, type PolicyDefinition } from '../../contract/index.js';
+import { idleLimit } from './idle.policy.js';
 import { timeoutSchema, validateTimeout } from './timeout.options.js';
 import { TimeLimit } from './timeout.policy.js';
 
@@ -25,6 +26,18 @@ function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefini
   });
 }
 
-// One stage makes two links.
+// One stage makes three links.
 export const totalTimeout = defineTimeout('total', 'Total');
 export const attemptTimeout = defineTimeout('attempt', 'Timeout');
+export const idleTimeout = definePolicy({
+  key: 'timeout',
+  kind: 'idleTimeout',
+  decorator: 'Timeout',
+  schema: timeoutSchema,
+  shorthand: 'attempt',
+  create: ({ idle, attempt, total }) =>
+    idle === undefined
+      ? undefined
+      : { policy: idleLimit(idle, (attempt ?? total) === undefined), settings: { limit: idle } },
+  caption: { label: 'Idle', value: '{limit:ms}' },
+});

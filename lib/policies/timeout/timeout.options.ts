@@ -21,6 +21,8 @@ export interface TimeoutOptions {
   attempt?: Duration | LearntTimeout;
   /** The limit for the whole call, with its retries and waits. Default: none. */
   total?: Duration;
+  /** The limit for the gap between a stream's items, and without another for its first. Default: none. */
+  idle?: Duration;
 }
 
 export const DEFAULT_LEARNT_MIN_MS = 100;
@@ -44,13 +46,15 @@ export type Limit = v.InferOutput<typeof limitSchema>;
 export const timeoutSchema = options({
   attempt: v.optional(limitSchema),
   total: v.optional(duration),
+  idle: v.optional(duration),
 });
 
 export function validateTimeout({
   attempt,
   total,
+  idle,
 }: v.InferOutput<typeof timeoutSchema>): string | undefined {
-  if (!attempt && !total)
+  if (!attempt && !total && !idle)
     return `it needs a duration, as in '2s' or { attempt: '2s', total: '10s' }.`;
   if (isObject(attempt) && attempt.max === undefined) {
     return 'option "attempt.max" is required: a learnt timeout starts there.';

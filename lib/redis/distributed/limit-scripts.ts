@@ -9,31 +9,89 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 /** A write, as a replica or a full server answers reads. KEYS: ping. */
 export const PING = script(`return redis.call('SET', KEYS[1], '1', 'PX', 1000)`);
 
+/*
+ * `starts` has each turn's token, by its time. `costs` has the cost of those whose cost is not 1, and
+ * exists only while there are such. `pause` has the time until which a 429 has asked to wait.
+ */
+
 /**
  * Books the earliest start that keeps every stretch of the interval within the limit.
- * KEYS: starts. ARGV: token, limit, interval, longest wait. Returns granted (1 or 0) and the wait.
+ * KEYS: starts, costs, pause. ARGV: token, limit, interval, longest wait, cost, bar.
+ * Returns granted (1 or 0) and the wait.
  */
 export const TAKE_TURN = script(`${NOW}
-local starts, token = KEYS[1], ARGV[1]
+local starts, costs, token = KEYS[1], KEYS[2], ARGV[1]
 local limit, interval, maxWait = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local cost, bar = tonumber(ARGV[5]), tonumber(ARGV[6])
 local booked = redis.call('ZSCORE', starts, token)
 if booked then return {1, math.max(0, booked - now)} end
 
 local function fromEnd(place)
   return tonumber(redis.call('ZRANGE', starts, -place, -place, 'WITHSCORES')[2])
 end
+local isWeighted = cost ~= 1 or redis.call('EXISTS', costs) == 1
+if isWeighted then
+  for _, old in ipairs(redis.call('ZRANGEBYSCORE', starts, '-inf', now - interval)) do
+    redis.call('HDEL', costs, old)
+  end
+end
 redis.call('ZREMRANGEBYSCORE', starts, '-inf', now - interval)
-local at = now
+local earliest = math.max(now, tonumber(redis.call('GET', KEYS[3])) or 0)
+
 -- Never before another, or a turn that was given back would let this one jump the queue.
-if redis.call('ZCARD', starts) >= limit then at = math.max(fromEnd(limit) + interval, fromEnd(1)) end
-if at - now > maxWait then return {0, at - now} end
+local function turnFor(units)
+  if not isWeighted then
+    if redis.call('ZCARD', starts) < limit then return earliest end
+    return math.max(earliest, fromEnd(limit) + interval, fromEnd(1))
+  end
+  local known, list = {}, redis.call('HGETALL', costs)
+  for i = 1, #list, 2 do known[list[i]] = tonumber(list[i + 1]) end
+  local at, latestFirst = math.max(earliest, fromEnd(1) or 0), redis.call('ZREVRANGE', starts, 0, -1)
+  for place, other in ipairs(latestFirst) do
+    units = units + (known[other] or 1)
+    if units > limit then return math.max(at, fromEnd(place) + interval) end
+  end
+  return at
+end
+
+local at = turnFor(cost)
+local judged = bar > cost and (fromEnd(1) or 0) > now and turnFor(bar) or at
+if judged - now > maxWait then return {0, at - now} end
 redis.call('ZADD', starts, at, token)
-redis.call('PEXPIRE', starts, math.max(at, fromEnd(1)) - now + interval)
+if cost ~= 1 then redis.call('HSET', costs, token, ARGV[5]) end
+local lifetime = math.max(at, fromEnd(1)) - now + interval
+redis.call('PEXPIRE', starts, lifetime)
+redis.call('PEXPIRE', costs, lifetime)
 return {1, at - now}
 `);
 
-/** KEYS: starts. ARGV: token. */
-export const RETURN_TURN = script(`return redis.call('ZREM', KEYS[1], ARGV[1])`);
+/** KEYS: starts, costs. ARGV: token. */
+export const RETURN_TURN = script(`
+redis.call('HDEL', KEYS[2], ARGV[1])
+return redis.call('ZREM', KEYS[1], ARGV[1])`);
+
+/**
+ * A turn keeps at most its estimate, and what it has cost beyond that counts from now.
+ * KEYS: starts, costs. ARGV: token, interval, estimate, actual.
+ */
+export const CORRECT_TURN = script(`${NOW}
+local starts, costs, token, extra = KEYS[1], KEYS[2], ARGV[1], ARGV[1] .. '+'
+local estimate, actual = tonumber(ARGV[3]), tonumber(ARGV[4])
+if redis.call('ZSCORE', starts, token) then redis.call('HSET', costs, token, math.min(estimate, actual)) end
+if actual > estimate or redis.call('ZSCORE', starts, extra) then
+  redis.call('ZADD', starts, now, extra)
+  redis.call('HSET', costs, extra, math.max(0, actual - estimate))
+end
+local lifetime = math.max(tonumber(ARGV[2]), redis.call('PTTL', starts))
+redis.call('PEXPIRE', starts, lifetime)
+return redis.call('PEXPIRE', costs, lifetime)`);
+
+/** KEYS: pause. ARGV: duration. */
+export const PAUSE_TURNS = script(`${NOW}
+local ends = now + ARGV[1]
+if (tonumber(redis.call('GET', KEYS[1])) or 0) >= ends then return 0 end
+redis.call('SET', KEYS[1], string.format('%.0f', ends))
+return redis.call('PEXPIRE', KEYS[1], ARGV[1])`);
 
 /** After this long in line, a slot is kept free for a holder. Until then, whoever asks first has it. */
 const PATIENCE_MS = 250;

@@ -9,6 +9,7 @@ import type {
   SlotRequest,
   Subject,
   Turn,
+  TurnCorrection,
   TurnRequest,
 } from '../../fleet/distributed-state.js';
 import { duration, type Duration, name, options, parse } from '../../support/options.js';
@@ -16,7 +17,14 @@ import type { RedisClient } from '../redis-client.js';
 import { type RunScript, type Script, scriptRunner } from '../script-runner.js';
 import { SYNC_BREAKERS } from './breaker-script.js';
 import { idOf, keysOf, subjectOf } from './keys.js';
-import { PING, RETURN_TURN, SYNC_SLOTS, TAKE_TURN } from './limit-scripts.js';
+import {
+  CORRECT_TURN,
+  PAUSE_TURNS,
+  PING,
+  RETURN_TURN,
+  SYNC_SLOTS,
+  TAKE_TURN,
+} from './limit-scripts.js';
 
 export interface RedisDistributedStateOptions {
   /** Goes before each key. Instances with one prefix are a fleet. Default: `'ballast:fleet:'`. */
@@ -76,15 +84,35 @@ export class RedisDistributedState implements DistributedState {
 
   /** @internal */
   async takeTurn(subject: Subject, request: TurnRequest): Promise<Turn> {
-    const args = [request.token, request.limit, request.intervalMs, request.maxWaitMs];
-    const reply = await this.run(TAKE_TURN, { kind: 'quota', subject }, ['starts'], args);
+    const { token, limit, intervalMs, maxWaitMs, cost, bar } = request;
+    const args = [token, limit, intervalMs, maxWaitMs, cost, bar];
+    const reply = await this.run(
+      TAKE_TURN,
+      { kind: 'quota', subject },
+      ['starts', 'costs', 'pause'],
+      args,
+    );
     const [granted, waitMs] = pair(reply);
     return { granted: granted === 1, waitMs };
   }
 
   /** @internal */
   returnTurn(subject: Subject, token: string): Promise<unknown> {
-    return this.run(RETURN_TURN, { kind: 'quota', subject }, ['starts'], [token]);
+    return this.run(RETURN_TURN, { kind: 'quota', subject }, ['starts', 'costs'], [token]);
+  }
+
+  /** @internal */
+  correctTurn(
+    subject: Subject,
+    { token, intervalMs, cost, actual }: TurnCorrection,
+  ): Promise<unknown> {
+    const args = [token, intervalMs, cost, actual];
+    return this.run(CORRECT_TURN, { kind: 'quota', subject }, ['starts', 'costs'], args);
+  }
+
+  /** @internal */
+  pauseTurns(subject: Subject, ms: number): Promise<unknown> {
+    return this.run(PAUSE_TURNS, { kind: 'quota', subject }, ['pause'], [ms]);
   }
 
   /** @internal */

@@ -26,11 +26,14 @@ interface Job {
   readonly queueName: string;
   readonly token?: string;
   readonly attemptsMade: number;
-  readonly attemptsStarted: number;
+  readonly id: string;
+  data: unknown;
   readonly opts: { readonly attempts?: number };
+  readonly constructor: { fromId(queue: object, id: string): Promise<Job | undefined> };
   /** For a job that is being processed, its worker. */
   readonly queue: object;
-  moveToWait(token?: string): Promise<unknown>;
+  /** Early versions of BullMQ 5 have none. */
+  moveToWait?(token?: string): Promise<unknown>;
   moveToDelayed(timestamp: number, token?: string): Promise<unknown>;
 }
 
@@ -78,20 +81,25 @@ function messageFor(
     failed: true,
     error: renamed(new Error('The job was put back'), 'DelayedError'),
   });
-  const { attempts = 1 } = job.opts;
-  const hasOwnAttempts = attempts > 1;
+  const { attempts = 0 } = job.opts;
+  const autoAck = given && attempts > 0 ? { ...given, attempts } : given;
   return {
     source,
-    autoAck: given && hasOwnAttempts ? { ...given, attempts } : given,
-    earlierAttempts: hasOwnAttempts ? job.attemptsMade : job.attemptsStarted - 1,
+    autoAck,
+    earlierAttempts: job.attemptsMade,
     redelivery: 'possible',
     interruptions,
     maxWaitMs: MAX_WAIT_MS,
     ack: () => undefined,
     deadLetter: (error) => ({ failed: true, error: renamed(error, 'UnrecoverableError') }),
-    giveBack: () => job.moveToWait(job.token).then(moved),
-    postpone: async (delayMs, outcome) =>
-      hasOwnAttempts ? outcome : job.moveToDelayed(Date.now() + delayMs, job.token).then(moved),
+    giveBack: () =>
+      (job.moveToWait?.(job.token) ?? job.moveToDelayed(Date.now(), job.token)).then(moved),
+    // BullMQ reads these when the job fails, so it delays the job and counts the failure itself.
+    postpone: (delay, outcome) => {
+      const backoff = { type: 'fixed', delay: Math.ceil(delay) };
+      if (attempts === 0) Object.assign(job.opts, { attempts: autoAck?.attempts, backoff });
+      return Promise.resolve(outcome);
+    },
   };
 }
 
@@ -102,9 +110,12 @@ function adapt(process: AnyFunction, signalIndex: number | undefined): AnyFuncti
     const context = new ExecutionContextHost(args, host.constructor as Type, process);
     context.setType('bullmq');
     const state = { isSettled: false };
+    let tries = 0;
     const handle = async (): Promise<Outcome> => {
       const inbound = new MessageInbound(context);
       try {
+        // An earlier try may have changed the data, and need not have saved it.
+        if (tries++ > 0) job.data = ((await job.constructor.fromId(job.queue, job.id)) ?? job).data;
         return {
           failed: false,
           value: await scopes.run(inbound.scope, () => process.apply(host, args)),

@@ -46,6 +46,9 @@ const BROKERS = new Map<
   ],
 ]);
 const REDELIVERING: unknown[] = [5, 6];
+const SHARED_EVENT =
+  'its event has other handlers too, and a message has only one outcome. Call them from one ' +
+  'handler, each as a step of @Idempotent, or give each a queue or consumer group of its own.';
 
 function problemWithAutoAck(server: Server, isAdopted: boolean): string | undefined {
   if (!isAdopted || !REDELIVERING.includes(server.transportId)) {
@@ -72,8 +75,10 @@ function adoptServer(server: Server, consumers: Consumers): void {
   }
   const listen = server.listen.bind(server);
   server.listen = (callback) => {
-    const autoAck = [...server.getHandlers().values()].map(autoAckOf).find((it) => it);
-    const problem = autoAck && problemWithAutoAck(server, isAdopted);
+    const handlers = [...server.getHandlers().values()].filter(autoAckOf);
+    const shared = handlers.find((it) => it.next);
+    const autoAck = autoAckOf(shared ?? handlers[0]);
+    const problem = autoAck && (problemWithAutoAck(server, isAdopted) ?? (shared && SHARED_EVENT));
     if (hasChanged) callback(nestHasChanged(`the members of ${server.constructor.name}`));
     else if (problem) callback(new ResilienceConfigError(`@AutoAck on ${autoAck.label}`, problem));
     else return listen(callback);

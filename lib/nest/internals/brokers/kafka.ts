@@ -51,7 +51,7 @@ interface Context {
 
 const ORIGIN = 'x-original-topic';
 const LONGEST_BEAT_MS = 1000;
-/** How long the partition waits for a handler that has timed out, and goes on. */
+/** How long the partition waits for a method that has timed out, and goes on. */
 const ABANDONED_MS = 30_000;
 const REBALANCES: unknown[] = [
   'REBALANCE_IN_PROGRESS',
@@ -178,8 +178,7 @@ export class KafkaConsumer {
       isSettled: false,
       ack,
       deadLetter,
-      afterFailure: async ({ handlerEnded }) =>
-        handlerEnded && withinMs(ABANDONED_MS, handlerEnded),
+      afterFailure: ({ running }) => withinMs(ABANDONED_MS, Promise.all(running)),
     };
   }
 }

@@ -30,6 +30,8 @@ export class WatchedChannel {
   /** The messages that have arrived, until they are settled. */
   private readonly open = new Set<number>();
   private readonly known = new WeakSet<object>();
+  /** Those that were settled without an acknowledgement. */
+  private readonly rejected = new WeakSet<object>();
   private cancelling: Promise<unknown> | undefined;
 
   constructor(private readonly channel: Channel) {
@@ -46,6 +48,7 @@ export class WatchedChannel {
         settle(message, ...flags);
         const { deliveryTag } = message.fields;
         this.open.delete(deliveryTag);
+        if (method !== 'ack') this.rejected.add(message.fields);
         if (method !== 'reject' && flags[0]) this.closeUpTo(deliveryTag);
       };
     }
@@ -65,6 +68,10 @@ export class WatchedChannel {
 
   isSettled({ fields }: AmqpMessage): boolean {
     return this.known.has(fields) && !this.open.has(fields.deliveryTag);
+  }
+
+  isRejected({ fields }: AmqpMessage): boolean {
+    return this.rejected.has(fields);
   }
 
   /** On a channel that has closed, the broker has taken the message back already. */

@@ -74,6 +74,12 @@ export class RabbitConsumer {
     const { consumers, server } = this;
     const message = context.getMessage();
     const channel = this.watch(context.getChannelRef());
+    // A method that ends late has done its work, whatever we have done with its message.
+    let isRejectedByHandler = true;
+    const settle = (how: 'ack' | 'reject' | 'requeue'): void => {
+      isRejectedByHandler &&= channel.isRejected(message);
+      channel.settle(message, how);
+    };
     return {
       source,
       autoAck,
@@ -83,26 +89,29 @@ export class RabbitConsumer {
       get isSettled() {
         return channel.isSettled(message) || channel.closed.hasFired;
       },
+      get isRejected() {
+        return isRejectedByHandler && channel.isRejected(message);
+      },
       ack: () => {
-        channel.settle(message, 'ack');
+        settle('ack');
       },
       deadLetter: async (error) => {
         const { deadLetter = !this.hasDeadLetterExchange } = autoAck ?? {};
         if (deadLetter) await this.copy(message, deadLetterName(server.queue, autoAck), error);
         // A policy may give the queue a route that cannot be seen from here.
-        channel.settle(message, typeof deadLetter === 'string' ? 'ack' : 'reject');
+        settle(typeof deadLetter === 'string' ? 'ack' : 'reject');
         return DONE;
       },
       giveBack: async () => {
         // Or it would come straight back.
         if (consumers.stopping.hasFired) await channel.cancel();
-        channel.settle(message, 'requeue');
+        settle('requeue');
         return DONE;
       },
       leave: (error) => {
         // Nest rejects only the errors that its own filter has answered.
         if (server.options.nackOnInternalError && isResilienceError(unwrapped(error)))
-          channel.settle(message, 'reject');
+          settle('reject');
       },
     };
   }

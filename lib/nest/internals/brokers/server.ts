@@ -11,7 +11,8 @@ import {
 } from 'rxjs';
 import type { AutoAckSettings } from '../../../consumers/auto-ack.options.js';
 import { DONE, type Outcome } from '../../../consumers/consume.js';
-import { ignore } from '../../../util/objects.js';
+import { copyOf } from '../../../support/values/copy.js';
+import { guarded, ignore } from '../../../util/objects.js';
 import { autoAckIn } from '../handler-extras.js';
 
 /** A handler as Nest's servers keep it, with its guards, pipes and filters. Those of one event form a list. */
@@ -44,6 +45,14 @@ export interface Arrival<Context> {
   /** Whether a caller waits for a reply. */
   readonly isRequest: boolean;
   readonly handle: () => Promise<Outcome>;
+}
+
+/** Gives the payload as it arrived, each time, whatever an earlier try has done to it. */
+function pristine(data: unknown): () => unknown {
+  const copy = (value: unknown): unknown => (guarded(() => copyOf(value)) ?? { value }).value;
+  const kept = copy(data);
+  const unused = [data];
+  return () => (unused.length > 0 ? unused.pop() : copy(kept));
 }
 
 export function autoAckOf(handler: ServerHandler | undefined): AutoAckSettings | undefined {
@@ -127,7 +136,8 @@ export function wrapHandlers<Context>(
     const autoAck = autoAckOf(handler);
     const source = autoAck?.label ?? String(pattern);
     const wrapper = async (data: unknown, context: object): Promise<unknown> => {
-      const call = async (): Promise<unknown> => handler(data, context);
+      const payload = autoAck ? pristine(data) : (): unknown => data;
+      const call = async (): Promise<unknown> => handler(payload(), context);
       const arrival = { context: context as Context, source, autoAck };
       if (!events.has(context))
         return reply(call, (handle) => consume({ ...arrival, isRequest: true, handle }));

@@ -101,6 +101,18 @@ export class HttpWriter implements ResponseWriter {
     };
   }
 
+  drained(): Promise<void> | undefined {
+    const { response } = this;
+    if (!response.writableNeedDrain) return undefined;
+    return new Promise((resolve) => {
+      const done = (): void => {
+        response.off('drain', done).off('close', done);
+        resolve();
+      };
+      response.on('drain', done).on('close', done);
+    });
+  }
+
   abortIfPartial(): void {
     if (this.begun && !this.response.writableEnded) this.response.destroy();
   }
