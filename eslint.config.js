@@ -26,8 +26,9 @@ const MAY_IMPORT = {
     ]),
   ),
   consumers: BELOW_PIPELINE,
-  pipeline: [...BELOW_PIPELINE, 'consumers'],
-  nest: [...BELOW_PIPELINE, 'consumers', 'pipeline'],
+  overload: BELOW_PIPELINE,
+  pipeline: [...BELOW_PIPELINE, 'consumers', 'overload'],
+  nest: [...BELOW_PIPELINE, 'consumers', 'overload', 'pipeline'],
 };
 const zones = Object.entries(MAY_IMPORT).map(([room, others]) => ({
   target: `./lib/${room}`,

@@ -32,6 +32,7 @@ export {
   OutboundRateLimit,
   Priority,
   Resilience,
+  type ResilienceOptions,
   Retry,
   Signal,
   Timeout,
@@ -45,6 +46,7 @@ export { policyDecorator } from './nest/decorators/apply-policy.js';
 export { afterCommit } from './context/after-commit.js';
 export { classify } from './classify/classify.js';
 export type { CancelOnOptions } from './context/client.js';
+export type { OverloadOptions } from './overload/overload.options.js';
 export { compose, type Executor } from './pipeline/compose.js';
 export {
   type CurrentCall,

@@ -87,9 +87,19 @@ export async function sideBySide(entries, measure) {
   }
 }
 
-export const CONTENDERS = ['unprotected', 'cockatiel', 'ballast'];
+/** Measures one process by itself, for an experiment in which it needs a whole core. */
+export async function alone(name, settings, measure) {
+  const rig = new Rig();
+  try {
+    return await Promise.race([rig.start(name, settings).then(measure), rig.failure]);
+  } finally {
+    await rig.stop();
+  }
+}
 
-/** An entry for each contender. The unprotected one gets none of the limits. */
+export const CONTENDERS = ['unprotected', 'cockatiel', 'ballast', 'bare'];
+
+/** An entry for each contender. The unprotected one gets none of the limits, and the bare one reads none. */
 export function everyContender({ limits, ...rest }) {
   return CONTENDERS.map((contender) => ({
     contender,

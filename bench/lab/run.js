@@ -7,9 +7,9 @@ import { watchLag } from './load.js';
 import { markdown, warning, publish, readPage } from './report/page.js';
 import { table } from './report/table.js';
 
-const EXPERIMENTS = ['hang', 'storm', 'outage', 'overload', 'tail', 'backoff'];
+const EXPERIMENTS = ['hang', 'storm', 'outage', 'overload', 'cpu', 'tail', 'backoff'];
 const QUICK_SCALE = 0.2;
-const TIME_LIMIT_MS = 180_000;
+const TIME_LIMIT_MS = 420_000;
 const USAGE = `Usage: npm run lab -- [experiment...] [--quick] [--docs <folder>]
 
   experiment  ${EXPERIMENTS.join(', ')}. Default: all

@@ -8,7 +8,7 @@ import { asSeenBy } from './client.js';
 import { ContextScope, invocationOf } from './context-scope.js';
 import type { Doubt } from './doubt.js';
 import type { MethodInvocation } from './method-invocation.js';
-import { CIRCUIT, EXCLUSIVE, READS_ONLY } from './shared-keys.js';
+import { CIRCUIT, EXCLUSIVE, MAY_HAVE_ACTED, READS_ONLY, REPORTS_EFFECTS } from './shared-keys.js';
 
 /** Runs a call's work, unless it has become pointless while the call waited. */
 export function attempt(call: CallNode, onAnswer: (() => void) | undefined): Promise<unknown> {
@@ -28,6 +28,8 @@ export function attempt(call: CallNode, onAnswer: (() => void) | undefined): Pro
 class Attempt extends Run {
   declare protected readonly scope: ContextScope;
   private readonly watchers: readonly Doubt[] | undefined;
+  /** The call around this one, if it must know whether this had an effect. */
+  private readonly asker: CallNode | undefined;
 
   constructor(call: CallNode, onAnswer: (() => void) | undefined) {
     super(call, new ContextScope(call.scope, Infinity, call.invocation), onAnswer);
@@ -35,6 +37,9 @@ class Attempt extends Run {
     this.scope.operation = operation;
     this.scope.tenantSource = tenantSource;
     this.scope.standsIn = onAnswer !== undefined;
+    if (call.get(REPORTS_EFFECTS) && !onAnswer && !call.get(READS_ONLY))
+      this.asker = call.enclosing;
+    this.asker?.report(MAY_HAVE_ACTED, 1);
     if (!operation?.watchers.length || call.get(READS_ONLY)) return;
     this.watchers = operation.watchers;
     for (const doubt of this.watchers) doubt.attemptBegan();
@@ -65,6 +70,8 @@ class Attempt extends Run {
     const wasCut = call.cancellation !== undefined;
     const error = wasCut ? outcome : asSeenBy(inbound?.client, outcome);
     scope.hasFailed = true;
+    if (this.asker && !wasCut && !site.services.isUncertain(error))
+      this.asker.report(MAY_HAVE_ACTED, -1);
     if (scope.operation) scope.operation.stragglersUntil ??= now;
     for (const doubt of watchers ?? []) doubt.attemptEnded({ error, wasCut });
     // A callback of this attempt may yet answer. If no other runs beside it, that answer counts.

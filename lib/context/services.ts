@@ -41,6 +41,8 @@ export class ApplicationServices implements Services {
   readonly close = this.listeners<undefined>();
   stopped = false;
   readonly impairments = new Set<string>();
+  /** How many requests were refused for overload. */
+  refusedRequests = 0;
   classifier: ClassifierOptions = {};
   cancelOn: CancelOnOptions = {};
   tenant: TenantResolver | undefined;

@@ -49,6 +49,8 @@ export const PRIORITY = key<PriorityLevel>('priority', true);
 export const STEPS = key<StepRunner>('steps', true);
 /** The quotas that the nearest call with a `cost` has drawn on. */
 export const COSTS = key<readonly Estimate[]>('costs', true);
+/** Has the calls that the method makes report `MAY_HAVE_ACTED`. */
+export const REPORTS_EFFECTS = key<true>('reports-effects', true);
 /** Is told that a call waits for something which other calls hold under this key, such as a slot. */
 export const ON_BLOCKED = key<(held: Key<unknown>) => void>('on-blocked', true);
 /** Vetoes another attempt after an error. */
@@ -70,6 +72,8 @@ export const ANSWERED_BY = outcome<'fallback' | 'replay'>('answered-by');
 export const EXCLUSIVE = outcome<true>('exclusive');
 /** How many writes without a key, which may have taken effect, were sent for this call. */
 export const UNSAFE_WRITES = outcome<number>('unsafe-writes', { merge: (a, b) => a + b });
+/** How many attempts of the calls below this one have had an effect, may have, or still may. */
+export const MAY_HAVE_ACTED = outcome<number>('may-have-acted', { merge: (a, b) => a + b });
 /** The labels of the fallbacks that answered for this call, or for one below it. */
 export const DEGRADED = outcome<readonly string[]>('degraded', {
   merge: (a, b) => [...new Set([...a, ...b])].slice(0, MAX_LABELS),

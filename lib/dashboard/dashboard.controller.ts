@@ -15,6 +15,7 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
+import { CRITICAL } from '../nest/transports/http/route-priorities.js';
 import type { Breaker } from '../policies/circuit-breaker/breaker.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
 import type { DashboardSettings } from './dashboard.options.js';
@@ -49,6 +50,8 @@ function refuseCrossOrigin({ headers }: Request): void {
  */
 export function dashboardController(settings: DashboardSettings): Type {
   const { decorators } = settings;
+  // It is needed most when the service is overloaded.
+  const route = applyDecorators(SetMetadata(CRITICAL, true), ...decorators);
 
   @applyDecorators(...decorators)
   @Controller({ path: settings.path, version: VERSION_NEUTRAL })
@@ -60,13 +63,13 @@ export function dashboardController(settings: DashboardSettings): Type {
       @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
     ) {}
 
-    @applyDecorators(...decorators)
+    @route
     @Get()
     page(@Res() response: unknown): void {
       this.send(response, 'text/html', PAGE);
     }
 
-    @applyDecorators(...decorators)
+    @route
     @Get('state')
     state(@Req() request: Request, @Res() response: unknown): void {
       refuseCrossOrigin(request);
@@ -74,7 +77,7 @@ export function dashboardController(settings: DashboardSettings): Type {
       this.sendJson(response, overview(this.recorder, settings.actions, filter));
     }
 
-    @applyDecorators(...decorators)
+    @route
     @Post('trip')
     trip(@Req() request: Request, @Res() response: unknown): void {
       const breaker = this.breakerToChange(request);
@@ -82,7 +85,7 @@ export function dashboardController(settings: DashboardSettings): Type {
       this.sendJson(response, { state: breaker.state });
     }
 
-    @applyDecorators(...decorators)
+    @route
     @Post('reset')
     reset(@Req() request: Request, @Res() response: unknown): void {
       const breaker = this.breakerToChange(request);

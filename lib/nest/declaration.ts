@@ -4,6 +4,8 @@ import type { AnyFunction } from '../util/objects.js';
 // Registered symbols and plain data, so that either copy of the package can read the other's.
 const METHODS = Symbol.for('nestjs-ballast.methods');
 const CLASS = Symbol.for('nestjs-ballast.class');
+/** On a wrapper, from where Nest copies it to a route's handler. */
+export const DECLARATION = Symbol.for('nestjs-ballast.declaration');
 
 export interface MethodDeclaration extends Declared {
   /** The prototype that has the method, or the class for a static one. */

@@ -18,6 +18,7 @@ import { ShutdownModule } from './internals/shutdown.module.js';
 import type { MethodRuntime } from './method-runtime.js';
 import { ResilienceService } from './resilience.service.js';
 import { installHttp } from './transports/http/install-http.js';
+import { installOverload } from './transports/http/install-overload.js';
 
 const serviceClasses = processWide('services', () => new Set<Type>()).add(ResilienceService);
 
@@ -90,7 +91,11 @@ export class ResilienceModule extends ConfigurableModuleClass {
 
   /** @internal Any later hook would come after the routes. */
   configure(): void {
-    installHttp(this.adapterHost.httpAdapter, this.runtime.services);
+    const { services, configuration } = this.runtime;
+    const { overload } = configuration;
+    const { httpAdapter } = this.adapterHost;
+    installHttp(httpAdapter, services);
+    if (overload) installOverload(httpAdapter, services, overload === true ? [] : overload.exempt);
   }
 
   /** @internal */

@@ -2,6 +2,7 @@ import { ResilienceConfigError } from '../classify/errors.js';
 import type { MessageEvent } from '../consumers/events.js';
 import type { PolicyDefinition } from '../contract/definition.js';
 import type { FleetEvent } from '../fleet/fleet-link.js';
+import type { OverloadEvent } from '../overload/events.js';
 import type { BulkheadEvent } from '../policies/bulkhead/bulkhead.policy.js';
 import { bulkhead } from '../policies/bulkhead/definition.js';
 import type { BreakerEvent, RejectionEvent } from '../policies/circuit-breaker/breaker.js';
@@ -50,7 +51,11 @@ type CallEvent =
 
 /** Something a policy did. Those that belong to a call also name its `method`. */
 export type ResilienceEvent =
-  (CallEvent & { readonly method: string }) | BreakerEvent | FleetEvent | MessageEvent;
+  | (CallEvent & { readonly method: string })
+  | BreakerEvent
+  | FleetEvent
+  | MessageEvent
+  | OverloadEvent;
 
 export function kindOf({ kind, key }: PolicyDefinition): string {
   return kind ?? key;

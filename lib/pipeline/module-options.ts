@@ -5,6 +5,7 @@ import type { TenantResolver } from '../context/tenant.js';
 import type { PolicyDefinition } from '../contract/definition.js';
 import { type DistributedState, isDistributedState } from '../fleet/distributed-state.js';
 import type { ScopeFunction } from '../identity/credentials.js';
+import { type OverloadOptions, overloadSchema } from '../overload/overload.options.js';
 import {
   classList,
   type IdempotencyModuleOptions,
@@ -28,6 +29,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   unknownIf?: IdempotencyModuleOptions['unknownIf'];
   /** What of a client cancels all of its request, not just the handler's call. Default: nothing. */
   cancelOn?: CancelOnOptions;
+  /** Whether requests are refused early when the event loop cannot keep up. Default: false. */
+  overload?: boolean | OverloadOptions;
   /** The store, and values for every `@Idempotent`. Default: a store in memory. */
   idempotency?: IdempotencyModuleOptions;
   /** Where policies marked `distributed` meet: `new RedisDistributedState(client)`. Default: none. */
@@ -49,6 +52,7 @@ export const cancelOnSchema = options({ disconnect: v.optional(flag), deadline: 
 
 const moduleSchema = options({
   cancelOn: v.optional(cancelOnSchema),
+  overload: v.optional(overloadSchema),
   defaults: v.optional(v.unknown()),
   definitions: v.optional(
     parsed('a list of what definePolicy returns', (input) =>
@@ -75,7 +79,7 @@ const moduleSchema = options({
 
 export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}): Configuration {
   const where = 'ResilienceModule';
-  const { cancelOn } = parse(moduleSchema, moduleOptions, where);
+  const { cancelOn, overload } = parse(moduleSchema, moduleOptions, where);
   const definitions = withDefinitions(BUILT_IN, moduleOptions.definitions);
   parse(
     options({ defaults: options(anyStages(definitions)) }),
@@ -92,6 +96,7 @@ export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}):
   return {
     ...moduleOptions,
     cancelOn,
+    overload,
     definitions,
     defaults: checkPreset(definitions, moduleOptions.defaults ?? {}, `${where}: defaults`),
     presets: new Map(presets),

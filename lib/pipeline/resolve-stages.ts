@@ -5,6 +5,7 @@ import type { Options, PolicyDefinition } from '../contract/definition.js';
 import type { Method } from '../contract/method.js';
 import type { Policy } from '../core/contract.js';
 import { merge } from '../support/merge.js';
+import { LEARNT_PRESET } from './learnt-preset.js';
 import type { Configuration } from './module-options.js';
 import { type Layer, settingsOf } from './stages.js';
 
@@ -14,7 +15,8 @@ export interface Declared {
   stages: Record<string, Options[] | undefined>;
   /** Those among them that are the user's own. */
   definitions?: PolicyDefinition[];
-  preset?: { readonly preset: string; readonly name?: string };
+  /** Without the name of a preset, it is the learnt one. */
+  preset?: { readonly preset?: string; readonly name?: string };
   priority?: PriorityLevel;
   cancelOn?: CancelOnOptions;
   detached?: boolean;
@@ -50,13 +52,15 @@ export interface ResolvedStages {
 }
 
 function presetOf({ label, own, inherited }: StageRequest, { presets }: Configuration): Layer {
-  const wanted = (own.preset ?? inherited?.preset)?.preset;
-  const preset = wanted === undefined ? { stages: {} } : presets.get(wanted);
+  const applied = own.preset ?? inherited?.preset;
+  const wanted = applied?.preset;
+  if (wanted === undefined) return applied ? LEARNT_PRESET : { stages: {} };
+  const preset = presets.get(wanted);
   if (preset) return preset;
   const known = [...presets.keys()].join(', ');
   throw new ResilienceConfigError(
     `@Resilience on ${label}`,
-    `there is no preset "${wanted ?? ''}". ` +
+    `there is no preset "${wanted}". ` +
       (known
         ? `The presets are: ${known}.`
         : 'Define it in ResilienceModule.forRoot({ presets }).'),
@@ -74,7 +78,9 @@ function stagesOf(
   const written =
     own.stages[key] ?? (own.preset && fromPreset ? undefined : inherited?.stages[key]);
   const applied = own.preset ?? inherited?.preset;
-  const where = written ? `@${decorator} on ${label}` : `${key} of preset ${applied?.preset ?? ''}`;
+  const isLearnt = preset === LEARNT_PRESET;
+  const origin = isLearnt ? `@Resilience on ${label}` : `${key} of preset ${applied?.preset ?? ''}`;
+  const where = written ? `@${decorator} on ${label}` : origin;
 
   const stages = (written ?? (fromPreset ? [{}] : [])).map((entry: Options): ResolvedStage => {
     const { name, ...given } = entry;
@@ -82,14 +88,17 @@ function stagesOf(
     const setsState = names.some((option) => describesState(definition, option));
     const overrides = state?.only ? setsState || 'partitionBy' in given : names.length > 0;
     const sharedName = state && fromPreset && !overrides && (applied?.name ?? applied?.preset);
+    const isReference = name !== undefined && !setsState && (!fromPreset || isLearnt);
+    // Whatever the user has written goes before what would be learnt.
+    const layers = [defaults.stages[key], isReference && !state?.only ? undefined : fromPreset];
     const options = definition.decoratorOnly
       ? entry
-      : merge(defaults.stages[key], fromPreset, given);
+      : merge(...(isLearnt ? layers.reverse() : layers), given);
     return {
       definition,
       name: typeof name === 'string' ? name : sharedName || label,
       where,
-      isReference: name !== undefined && !setsState && !fromPreset,
+      isReference,
       options,
       settings: settingsOf(definition, options, where),
     };
@@ -117,7 +126,7 @@ export function resolveStages(request: StageRequest, configuration: Configuratio
     const isOwn = own.stages[key] !== undefined;
     const objection = definition.check?.(settings, { method, siblings, isOwn });
     if (objection && isOwn) throw new ResilienceConfigError(where, objection);
-    if (objection && method)
+    if (objection && method && preset !== LEARNT_PRESET)
       warnings.push(`${label} is left without the ${key} of its class or preset: ${objection}`);
     return !objection;
   });

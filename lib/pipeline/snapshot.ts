@@ -32,6 +32,8 @@ export interface BulkheadSnapshot extends Named {
   readonly limit: number;
   /** Whether a further call would be turned away. */
   readonly saturated: boolean;
+  /** What an adaptive limit has learnt: the median latency when nothing queues at the dependency. */
+  readonly baselineMs?: number;
 }
 
 export interface RateLimitSnapshot extends Named {

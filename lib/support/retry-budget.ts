@@ -11,7 +11,9 @@ export interface BudgetOptions {
   minPerSecond?: Numeric;
 }
 
-const WINDOW_SECONDS = 10;
+export const WINDOW_MS = 10_000;
+export const DEFAULT_PERCENT = 10;
+const DEFAULT_MIN_PER_SECOND = 10;
 
 const share = numberWhere(
   'a percentage: 0, or from 1 to 1,000 (write 10, not 0.1)',
@@ -23,7 +25,7 @@ export const budgetSchema = v.optional(
   either(
     (input) => input === false,
     v.literal(false),
-    options({ percent: v.optional(share, 10), minPerSecond: v.optional(rate, 10) }),
+    options({ percent: v.optional(share), minPerSecond: v.optional(rate) }),
   ),
   {},
 );
@@ -37,11 +39,11 @@ export interface BudgetSettings {
 
 /** Keeps extra attempts to a share of the traffic, so that they cannot feed an outage. */
 export class RetryBudget implements State<BudgetSettings> {
-  private readonly calls = new SlidingSum(WINDOW_SECONDS * 1000);
-  private readonly extraAttempts = new SlidingSum(WINDOW_SECONDS * 1000);
+  protected readonly calls = new SlidingSum(WINDOW_MS);
+  protected readonly extraAttempts = new SlidingSum(WINDOW_MS);
 
   constructor(
-    private settings: BudgetSettings,
+    protected settings: BudgetSettings,
     readonly identity: Identity,
   ) {}
 
@@ -60,8 +62,8 @@ export class RetryBudget implements State<BudgetSettings> {
   tryWithdraw(time: number): boolean {
     const { budget } = this.settings;
     if (!budget) return true;
-    const allowed =
-      budget.minPerSecond * WINDOW_SECONDS + (this.calls.at(time) * budget.percent) / 100;
+    const { percent = DEFAULT_PERCENT, minPerSecond = DEFAULT_MIN_PER_SECOND } = budget;
+    const allowed = (minPerSecond * WINDOW_MS) / 1000 + (this.calls.at(time) * percent) / 100;
     if (this.extraAttempts.at(time) + 1 > allowed) return false;
     this.extraAttempts.add(1, time);
     return true;

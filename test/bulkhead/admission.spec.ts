@@ -66,8 +66,11 @@ describe('an adaptive limit', () => {
     return resilience.snapshot().bulkheads[0].limit;
   }
 
-  it('rises while answers come in good time', async () => {
-    expect(await limitAfter(after(100, up))).toBeGreaterThan(20);
+  it.each([
+    ['results', after(100, up)],
+    ['permanent errors', failing(new NotFoundException())],
+  ])('rises while %s come in good time', async (_, work) => {
+    expect(await limitAfter(work)).toBeGreaterThan(20);
   });
 
   it.each([
@@ -77,11 +80,8 @@ describe('an adaptive limit', () => {
     expect(await limitAfter(work)).toBeLessThan(20);
   });
 
-  it.each([
-    ['failures', after(100, down)],
-    ['permanent errors', failing(new NotFoundException())],
-  ])('learns nothing from %s', async (_, work) => {
-    expect(await limitAfter(work)).toBe(20);
+  it('learns nothing from failures', async () => {
+    expect(await limitAfter(after(100, down))).toBe(20);
   });
 
   it('moves into the bounds of an update at once', async () => {

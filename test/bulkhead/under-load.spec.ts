@@ -98,9 +98,7 @@ describe('an adaptive bulkhead', () => {
       const { simulation, workers, load } = scene(adaptive, Infinity, 2);
       workers.serviceMs = () => latency(simulation);
       const measure = load(150);
-      // It starts at 10, which is less than this load needs.
-      await measure(10);
-      expect(await measure(60)).toMatchObject({ failed: 0 });
+      expect(await measure(70)).toMatchObject({ failed: 0 });
     },
     120_000,
   );
@@ -111,8 +109,7 @@ describe('an adaptive bulkhead', () => {
       const { simulation, workers, load } = scene(adaptive, Infinity, seed);
       workers.serviceMs = () => 5 + simulation.random() * (simulation.time < 500 ? 320 : 395);
       const measure = load(100);
-      await measure(10);
-      shed.push((await measure(10)).failed);
+      shed.push((await measure(20)).failed);
     }
     expect(shed).toEqual(Array(8).fill(0));
   }, 120_000);
@@ -122,8 +119,9 @@ describe('an adaptive bulkhead', () => {
     const measure = load(100);
     await measure(10);
     workers.serviceMs = () => 500;
-    expect((await measure(15)).failed).toBeLessThan(400);
-    expect(await measure(10)).toMatchObject({ failed: 0 });
+    expect(await measure(15)).toMatchObject({ failed: 0 });
+    const { failed, goodput } = await measure(10);
+    expect([failed, goodput > 90]).toEqual([0, true]);
   });
 
   it('stays within its bounds', async () => {
@@ -134,21 +132,15 @@ describe('an adaptive bulkhead', () => {
   });
 });
 
-// The manual states these. The floors keep them from getting worse.
-describe('where an adaptive bulkhead falls short', () => {
-  it.each([
-    [10, 900],
-    [200, 0],
-  ])('from an initial limit of %d, it sheds up to %d calls at first', async (initial, most) => {
-    const maxConcurrent = { ...adaptive.maxConcurrent, initial };
-    const measure = scene({ maxConcurrent }, Infinity, 1).load(1000);
-    expect((await measure(2)).failed).toBeLessThanOrEqual(most);
-    expect((await measure(4)).failed).toBe(0);
+describe('an adaptive bulkhead without tuning', () => {
+  it('sheds nothing of 1,000 calls a second from the start', async () => {
+    const { failed, goodput } = await scene(adaptive, Infinity, 1).load(1000)(6);
+    expect([failed, goodput > 950]).toEqual([0, true]);
   });
 
   it.each([
-    { count: 20, quickMs: 20, timeout: '2s', from: 10, to: 40, floor: 0.8 },
-    { count: 100, quickMs: 200, timeout: '20s', from: 30, to: 90, floor: 0.2 },
+    { count: 20, quickMs: 20, timeout: '2s', from: 10, to: 40, floor: 0.9 },
+    { count: 100, quickMs: 200, timeout: '20s', from: 30, to: 90, floor: 0.9 },
   ])(
     'with a tenth of calls 40 times slower than $quickMs ms, it keeps $floor of capacity',
     async ({ count, quickMs, timeout, from, to, floor }) => {

@@ -209,7 +209,11 @@ describe('backoff', () => {
 
 describe('the retry budget', () => {
   it('allows its floor plus its share of the calls, and recovers', async () => {
-    const { service, events } = await retrying({ attempts: 2, backoff: fixed(0) });
+    const { service, events } = await retrying({
+      attempts: 2,
+      backoff: fixed(0),
+      budget: { percent: 10 },
+    });
     const work = failing();
     for (let call = 0; call < 1000; call++) await failure(service.run(work));
     expect(work).toHaveBeenCalledTimes(1000 + 100 + 100);

@@ -59,7 +59,7 @@ export async function overload({ scale, progress }) {
       `ours adapts between 1 and ${GUESSED}.`,
     rows: [
       ...rowsFor('limit that fits', tuned),
-      ...rowsFor('capacity unknown', [tuned[0], guessed, adaptive]),
+      ...rowsFor('capacity unknown', [tuned[0], guessed, adaptive, tuned[3]]),
     ],
     chart: {
       title: 'Goodput under overload',
@@ -69,6 +69,7 @@ export async function overload({ scale, progress }) {
         line('unprotected', tuned[0]),
         line('cockatiel', tuned[1]),
         line('ballast', tuned[2]),
+        line('bare', tuned[3]),
         line('cockatiel', guessed, `limit of ${GUESSED}`),
         line('ballast', adaptive, 'adaptive'),
       ],

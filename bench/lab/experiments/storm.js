@@ -36,7 +36,7 @@ export async function storm({ scale, progress }) {
   progress('quiet, retries alone');
   const whenQuiet = await measure(CONTENDERS, quiet);
   progress('busy, retries alone');
-  const whenBusy = [undefined, undefined, ...(await measure(['ballast'], busy))];
+  const whenBusy = [undefined, undefined, ...(await measure(['ballast', 'bare'], busy))];
   progress('with breakers');
   const whenGuarded = [undefined, ...(await measure(libraries, guarded))];
   progress('some calls fail');

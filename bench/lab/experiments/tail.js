@@ -18,11 +18,12 @@ const ENTRIES = [
   },
   { contender: 'ballast', limits: { timeout, hedge: { delay: SLOW_AFTER_MS } } },
   { contender: 'ballast', limits: { timeout, hedge: {} } },
+  { contender: 'bare' },
 ];
 
 export async function tail({ scale }) {
   const seconds = 20 * scale;
-  const [unprotected, cockatiel, fixed, learnt] = await sideBySide(
+  const [unprotected, cockatiel, fixed, learnt, bare] = await sideBySide(
     ENTRIES.map((entry) => ({ ...entry, backend: BACKEND })),
     async ({ url, backend }) => {
       const before = await backend.ask({});
@@ -37,7 +38,7 @@ export async function tail({ scale }) {
     {
       label: `p99, ${name}`,
       unit: 'ms',
-      values: [unprotected, cockatiel, ours].map(({ requests }) => percentile(requests, 99)),
+      values: [unprotected, cockatiel, ours, bare].map(({ requests }) => percentile(requests, 99)),
       never: 'no answer',
       margin: 10,
     },
@@ -45,7 +46,7 @@ export async function tail({ scale }) {
       label: `Extra load, ${name}`,
       unit: '%',
       digits: 1,
-      values: [unprotected, cockatiel, ours].map(({ extra }) => extra),
+      values: [unprotected, cockatiel, ours, bare].map(({ extra }) => extra),
       margin: 1,
     },
   ];

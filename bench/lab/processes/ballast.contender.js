@@ -25,7 +25,7 @@ function decoratorsFor({ timeout, retry, hedge, breaker, bulkhead }) {
   ].filter(Boolean);
 }
 
-export function protect(callDependency, limits) {
+export function protect(callDependency, limits, decorators = decoratorsFor(limits)) {
   class Client {
     async call() {
       return callDependency(currentCall().signal);
@@ -33,7 +33,7 @@ export function protect(callDependency, limits) {
   }
   const { prototype } = Client;
   const plain = Object.getOwnPropertyDescriptor(prototype, 'call');
-  const decorated = Reflect.decorate(decoratorsFor(limits), prototype, 'call', plain);
+  const decorated = Reflect.decorate(decorators, prototype, 'call', plain);
   Object.defineProperty(prototype, 'call', decorated);
   const cancelOn = { disconnect: true, deadline: true };
   return { Client, imports: [ResilienceModule.forRoot({ cancelOn })] };

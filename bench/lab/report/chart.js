@@ -1,16 +1,17 @@
 import { formatNumber, NAMES } from './table.js';
 
 const WIDTH = 720;
+const LEGEND_PLACES = [24, 170, 370, 540];
 const RIGHT = WIDTH - 28;
 const CONTENDERS = Object.keys(NAMES);
 
 // It paints its own background, since a page's theme need not be the system's.
 const STYLE = `
 svg { --paper: #fff; --ink: #1f2328; --grid: #d8dee4; --band: #f0f2f5;
-  --unprotected: #6e7781; --cockatiel: #c25700; --ballast: #0969da }
+  --unprotected: #6e7781; --cockatiel: #c25700; --ballast: #0969da; --bare: #1a7f37 }
 @media (prefers-color-scheme: dark) {
   svg { --paper: #0d1117; --ink: #e6edf3; --grid: #30363d; --band: #1c222b;
-    --unprotected: #9198a1; --cockatiel: #f0883e; --ballast: #58a6ff }
+    --unprotected: #9198a1; --cockatiel: #f0883e; --ballast: #58a6ff; --bare: #3fb950 }
 }
 text { fill: var(--ink); font: 13px system-ui, sans-serif }
 .title { font-size: 16px; font-weight: 600 }
@@ -51,10 +52,10 @@ function xAxis({ ticks, place }, top, bottom, label) {
   ];
 }
 
-/** Three to a row, a variant beneath its contender. */
+/** In a row, with a variant beneath its contender. */
 function legend(series, swatch) {
   return series.flatMap((one) => {
-    const x = 24 + 220 * CONTENDERS.indexOf(one.contender);
+    const x = LEGEND_PLACES[CONTENDERS.indexOf(one.contender)];
     const y = one.variant ? 76 : 56;
     const name = [one.name ?? NAMES[one.contender], one.variant].filter(Boolean).join(', ');
     return [swatch(one, x, y - 4), text(x + 36, y, name)];
@@ -98,8 +99,10 @@ function lineChart({ lines, band, x: xLabel, y: yLabel }) {
   return { parts, bottom };
 }
 
-function barChart({ groups, x: xLabel, digits, baseline, variant }) {
-  const series = CONTENDERS.map((contender) => ({ contender }));
+function barChart({ groups, x: xLabel, digits, baseline, rival, variant }) {
+  const count = groups[0].values.length - (variant ? 1 : 0);
+  const series = CONTENDERS.slice(0, count).map((contender) => ({ contender }));
+  series[1].name = rival;
   series[0].name = baseline;
   if (variant) series.push({ contender: 'ballast', variant });
   const paint = (one) => `fill: var(--${one.contender}); opacity: ${one.variant ? 0.5 : 1}`;

@@ -2,6 +2,7 @@ export const NAMES = {
   unprotected: 'Unprotected',
   cockatiel: 'cockatiel',
   ballast: 'nestjs-ballast',
+  bare: 'Bare @Resilience()',
 };
 
 /** Figures this close, as a share of the larger, are a tie whatever the row's own margin. */
@@ -19,18 +20,19 @@ function cell(value, { unit = '', digits, never, label }) {
   return `${formatNumber(value, digits)}${unit === '%' ? '' : ' '}${unit}`.trim();
 }
 
-/** Ours against cockatiel. Nothing, if cockatiel was not run. */
-export function verdict({ values: [, theirs, ours], margin, higherIsBetter = false }) {
-  if (theirs === undefined) return undefined;
+/** One of our columns against the rival's. Nothing, if either was not run. */
+export function verdict({ values, margin, higherIsBetter = false }, column = 2) {
+  const [theirs, ours] = [values[1], values[column]];
+  if (theirs === undefined || ours === undefined) return undefined;
   const gap = Math.abs(ours - theirs);
   const noise = Math.max(margin, RELATIVE_MARGIN * Math.max(ours, theirs));
   if (ours === theirs || (gap !== Infinity && gap <= noise)) return 'tie';
   return ours > theirs === higherIsBetter ? 'win' : 'loss';
 }
 
-function outcome(row) {
-  const result = verdict(row);
-  const { target } = row;
+function outcome(row, column) {
+  const result = verdict(row, column);
+  const target = column === 2 && row.target;
   return [
     result === 'loss' ? '**loss**' : result,
     target && `target ${target.met ? 'met' : '**missed**'}: ${target.text}`,
@@ -39,11 +41,19 @@ function outcome(row) {
     .join('; ');
 }
 
-export function table({ rows, baseline = NAMES.unprotected }) {
+export function table({ rows, baseline = NAMES.unprotected, rival = NAMES.cockatiel }) {
+  const hasBare = rows.some(({ values }) => values.length > 3);
+  const ours = hasBare ? [2, 3] : [2];
+  const names = [baseline, rival, ...ours.map((column) => Object.values(NAMES)[column])];
+  const verdicts = ours.map((column) => `${column === 2 ? 'Ours' : 'Bare'} against ${rival}`);
   return [
-    ['Measure', baseline, NAMES.cockatiel, NAMES.ballast, 'Ours against cockatiel'],
-    ['---', '--:', '--:', '--:', '---'],
-    ...rows.map((row) => [row.label, ...row.values.map((value) => cell(value, row)), outcome(row)]),
+    ['Measure', ...names, ...verdicts],
+    ['---', ...names.map(() => '--:'), ...verdicts.map(() => '---')],
+    ...rows.map((row) => [
+      row.label,
+      ...names.map((_, column) => cell(row.values[column], row)),
+      ...ours.map((column) => outcome(row, column)),
+    ]),
   ]
     .map((cells) => `| ${cells.join(' | ')} |`)
     .join('\n');

@@ -16,7 +16,7 @@ import { enclosingScope, scopes } from '../../core/scope.js';
 import type { Pipeline } from '../../pipeline/pipeline.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { type Binding, BINDING, currentRuntime, ownRuntime } from '../binding.js';
-import { isOnlyDetached, type MethodDeclaration } from '../declaration.js';
+import { DECLARATION, isOnlyDetached, type MethodDeclaration } from '../declaration.js';
 import { isProcessor } from '../internals/brokers/bullmq.js';
 import {
   declaredReturn,
@@ -46,7 +46,7 @@ function findPipeline(self: unknown, declaration: MethodDeclaration): Pipeline |
   const runtime = binding?.runtime;
   if (runtime) return runtime.pipelineOf(type, declaration);
   // The options may themselves come from this instance, so only what needs them waits for them.
-  const needsOptions = declaration.preset ?? declaration.stages.idempotent;
+  const needsOptions = declaration.preset?.preset ?? declaration.stages.idempotent;
   if (binding && needsOptions) return binding.whenConfigured();
   // In a store of its own, an instance made with `new` would forget its keys with each request.
   const application = declaration.stages.idempotent && currentRuntime();
@@ -195,5 +195,7 @@ export function wrap(declaration: MethodDeclaration, method: AnyFunction): AnyFu
     Inject(BINDING)(holder, BINDING);
     Optional()(holder, BINDING);
   }
-  return (declaration.wrapper = copyIdentity(method, createWrapper(declaration, method)));
+  declaration.wrapper = copyIdentity(method, createWrapper(declaration, method));
+  Reflect.defineMetadata(DECLARATION, declaration, declaration.wrapper);
+  return declaration.wrapper;
 }

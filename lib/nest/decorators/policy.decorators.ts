@@ -21,6 +21,7 @@ import { attemptTimeout } from '../../policies/timeout/definition.js';
 import type { TimeoutOptions } from '../../policies/timeout/timeout.options.js';
 import { merge } from '../../support/merge.js';
 import { type Duration, name, oneOf, options, parse } from '../../support/options.js';
+import { isObject } from '../../util/objects.js';
 import { methodDeclaration } from '../declaration.js';
 import { applyPolicy, refuseRepeat } from './apply-policy.js';
 import { createDecorator, type ResilienceDecorator } from './create-decorator.js';
@@ -95,19 +96,27 @@ export function Idempotent(options: string | IdempotentOptions = {}): Resilience
 
 const presetUseSchema = options({ name: v.optional(name) });
 
-/** Applies a preset. Methods that apply it under one `name` (the preset's) share its state. */
+export interface ResilienceOptions {
+  /** What the state is shared under. Default: the preset's name, or else `Class.method`. */
+  name?: string;
+}
+
+/**
+ * Bare, it gives a timeout, safe retries, a breaker and a limit, all learnt. Given the name of a preset,
+ * it applies that. Methods that apply it under one `name` share its state.
+ */
+export function Resilience(options?: ResilienceOptions): ResilienceDecorator;
+export function Resilience(preset: string, options?: ResilienceOptions): ResilienceDecorator;
 export function Resilience(
-  preset: string,
-  options: {
-    /** What the preset's state is shared under. Default: the preset's name. */
-    name?: string;
-  } = {},
+  ...args: [ResilienceOptions?] | [string, ResilienceOptions?]
 ): ResilienceDecorator {
+  // A name that came out undefined, as from a circular import, must not pass for none.
+  const isBare = args.length === 0 || isObject(args[0]);
   return createDecorator('Resilience', (declared, where) => {
     refuseRepeat(declared.preset, where);
     declared.preset = {
-      preset: parse(name, preset, where),
-      name: parse(presetUseSchema, options, where).name,
+      preset: isBare ? undefined : parse(name, args[0], where),
+      name: parse(presetUseSchema, args[isBare ? 0 : 1] ?? {}, where).name,
     };
   });
 }

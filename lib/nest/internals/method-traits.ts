@@ -111,3 +111,9 @@ export function traitsOf(holder: object, key: string | symbol): MethodTraits {
       routeParameters(holder.constructor, key, RouteParamtypes.RESPONSE).length > 0,
   };
 }
+
+/** Terminus's `@HealthCheck()` leaves only this header behind. */
+export function isHealthCheck(handler: object): boolean {
+  const headers = Reflect.getMetadata('__headers__', handler) as { value: unknown }[] | undefined;
+  return headers?.some(({ value }) => value === 'no-cache, no-store, must-revalidate') ?? false;
+}

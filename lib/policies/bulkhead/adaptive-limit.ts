@@ -1,4 +1,4 @@
-import { Round } from './latency-round.js';
+import { Cohort, latenciesOf, quantile, type Sample, shareSlower, shiftBetween } from './cohort.js';
 
 export interface LimitBounds {
   readonly min: number;
@@ -6,43 +6,54 @@ export interface LimitBounds {
   readonly initial: number;
 }
 
-// Ratios of the mean latency to the baseline.
-const CALM = 1.15;
+// Ratios of latency to the baseline.
+const CALM = 1.2;
 const CONGESTED = 1.4;
-/** A cut leaves this much more than the capacity, so that no worker there goes idle. */
-const MARGIN = 1.2;
-/** Cuts down to this share that did not bring latency down show that load is not its cause. */
-const TELLING_CUT = 0.65;
-/** A healthy dependency gets this multiple of what it is asked for. */
-const HEADROOM = 2;
-const FEWEST_SAMPLES = 10;
-const BASELINE_SAMPLES = 300;
-const PATIENCE_MS = 600;
+/** A share of pairs that chance seldom gives. */
+const CLEARLY = 0.6;
+/** A cut leaves this much of the baseline as a queue there, so that no worker goes idle. */
+const KEPT_QUEUE = 0.15;
+/** Concurrency must change by this much to show whether latency depends on it. */
+const TELLING_CHANGE = 1.6;
 const SMALLEST_STEP = 0.05;
+const BASELINE_SAMPLES = 48;
+/** A queue that builds up slowly must not pass into the baseline. */
+const BASELINE_RENEWAL_MS = 250;
+const SHORTEST_COHORT_MS = 100;
+const SHORTEST_SILENCE_MS = 3000;
+const SILENT_PROBE_MS = 1000;
 
-/** The latency of the dependency when nothing queues there. */
-interface Baseline {
-  mean: number;
-  variance: number;
-  samples: number;
-  isChecked?: boolean;
+interface Reading {
+  readonly latencies: readonly number[];
+  readonly concurrency: number;
+  readonly at: number;
 }
 
 /**
- * Finds how many calls a dependency takes at once. When they queue there, it is working flat out,
- * and Little's law gives its capacity: throughput times the latency without a queue. Latency lowers
- * the limit only while calls are reaching it, so noise alone never makes it shed.
+ * Finds how many calls a dependency takes at once. The limit grows while latency stays at its baseline.
+ * When calls queue there, Little's law says how many are queued, and the limit drops by that many.
  */
 export class AdaptiveLimit {
+  /** The median latency when nothing queues there. */
+  baselineMs: number | undefined;
   private estimate: number;
-  private round: Round | undefined;
-  private baseline: Baseline | undefined;
-  private step = 0.5;
-  /** Whether the last round neither reached the limit nor showed a queue. */
-  private isAtEase = true;
-  /** The limit to go back to, while a lower one is tried in order to check the baseline. */
-  private afterCheck: number | undefined;
-  private beforeCuts: { readonly estimate: number; readonly latency: number } | undefined;
+  private cohort = new Cohort();
+  private baseline: Sample[] = [];
+  /** The time in which four calls of five are answered. */
+  private expectedMs = Infinity;
+  private renewedAt = 0;
+  private step = 1;
+  /** How often lately a lower limit has brought latency down. */
+  private usefulCuts = 0;
+  /** Where latency has risen, until it is known why. */
+  private suspect: Reading | undefined;
+  /** When the first attempt began that has been followed by no answer. */
+  private silentSince = Infinity;
+  private isSilent = false;
+  private isFailing = false;
+  private lastBeganAt = 0;
+  /** When the youngest attempt began that has been answered. */
+  private answeredUpTo = -Infinity;
 
   constructor(private bounds: LimitBounds) {
     this.estimate = bounds.initial;
@@ -53,145 +64,167 @@ export class AdaptiveLimit {
     return Math.ceil(this.estimate);
   }
 
+  /** Whether the dependency is known to take no more, so that a wait is unlikely to help. */
+  get isSaturated(): boolean {
+    return this.usefulCuts >= 2 || this.isSilent || this.estimate >= this.bounds.max;
+  }
+
   configure(bounds: LimitBounds): void {
     this.bounds = bounds;
     this.moveTo(this.estimate);
   }
 
-  /** Notes how many calls want a slot, the new one included. */
-  demand(calls: number, time: number): void {
-    const round = (this.round ??= new Round(time));
-    round.peak = Math.max(round.peak, calls);
-    if (calls > this.limit) round.reachedLimit = true;
+  noteBlocked(time: number): void {
+    this.cohort.reachedLimit = true;
+    this.review(time);
   }
 
-  record(latencyMs: number, timedOut: boolean, running: number, time: number): void {
-    const { round } = this;
-    if (!round) return;
-    round.add(latencyMs, timedOut, running, time);
-    // Demand also rises when a queue forms there, and the limit must not chase that.
-    const isQuick = !timedOut && latencyMs <= (this.baseline?.mean ?? Infinity) * CALM;
-    if (isQuick && this.isAtEase && !round.reachedLimit && this.estimate < round.peak * HEADROOM) {
-      this.moveTo(this.estimate + 1);
+  began(concurrency: number, startedAt: number): Sample | undefined {
+    const { cohort } = this;
+    this.silentSince = Math.min(this.silentSince, startedAt);
+    this.lastBeganAt = startedAt;
+    if (cohort.isClosed) return undefined;
+    const sample = { startedAt, concurrency };
+    cohort.add(sample);
+    if (concurrency >= this.limit) cohort.reachedLimit = true;
+    this.review(startedAt);
+    return sample;
+  }
+
+  ended(
+    sample: Sample | undefined,
+    ending: Sample['ending'],
+    startedAt: number,
+    time: number,
+  ): void {
+    this.isFailing = ending !== 'answered';
+    if (ending === 'answered') {
+      this.answeredUpTo = Math.max(this.answeredUpTo, startedAt);
+      this.cohort.answers++;
+      this.silentSince = Infinity;
+      this.isSilent = false;
     }
-    const elapsedMs = time - round.startedAt;
-    if (!this.isConclusive(round, elapsedMs)) return;
-
-    const before = this.limit;
-    this.decide(round);
-    this.round = new Round(time, this.limit < before ? Math.min(before, round.peak) : 0);
+    if (!sample) return;
+    sample.latencyMs = time - sample.startedAt;
+    sample.ending = ending;
+    this.review(time);
   }
 
-  private standardError({ variance, count }: Round): number {
-    // A short round may have missed the slow calls altogether.
-    return Math.sqrt(Math.max(variance, this.baseline?.variance ?? 0) / count);
+  /** Whether an attempt that was cancelled had been slow enough to count as a timeout. */
+  isOverdue(startedAt: number, time: number): boolean {
+    return time - startedAt > 3 * this.expectedMs + SHORTEST_COHORT_MS;
   }
 
-  /** With widely spread latencies, the first answers of a round are only the quick ones. */
-  private spread(round: Round): number {
-    return (this.standardError(round) * Math.sqrt(round.count)) / round.mean;
+  /** Is called a few times a second while calls wait. */
+  tick(active: number, time: number): void {
+    this.noteBlocked(time);
+    const { cohort, expectedMs } = this;
+    this.isSilent = time - this.silentSince > Math.max(SHORTEST_SILENCE_MS, 8 * expectedMs);
+    // Calls that hang for good must not keep every slot.
+    if (time - this.lastBeganAt > Math.max(SILENT_PROBE_MS, 4 * expectedMs))
+      this.moveTo(active + 1);
+    // To wait for a slow dependency's answers at each step would take minutes.
+    const isTooEarly = time - Math.min(cohort.openedAt, this.silentSince, time) < expectedMs;
+    const isSlow = expectedMs > 5 * SHORTEST_COHORT_MS;
+    const isInDoubt = this.step < 1 || this.isFailing || this.suspect !== undefined;
+    if (isSlow && isTooEarly && !isInDoubt) this.moveTo(2 * this.estimate);
   }
 
-  private isConclusive(round: Round, elapsedMs: number): boolean {
-    const { count, mean } = round;
-    const baselineMs = this.baseline?.mean ?? mean;
-    if (count < 2 || elapsedMs < Math.min(mean, baselineMs) * (1 + this.spread(round)))
-      return false;
-    if (count < FEWEST_SAMPLES) return elapsedMs >= PATIENCE_MS * 4;
-    const error = this.standardError(round);
-    const isPrecise = count >= FEWEST_SAMPLES * 5 && error <= mean * 0.05;
-    return isPrecise || elapsedMs >= PATIENCE_MS || mean - 4 * error > baselineMs * CONGESTED;
+  private review(time: number): void {
+    const { cohort } = this;
+    if (!cohort.isClosed) {
+      if (cohort.samples.length < Math.min(16, Math.max(4, this.limit))) return;
+      const lengthMs = Math.max(SHORTEST_COHORT_MS, this.baselineMs ?? 0);
+      cohort.isClosed = cohort.reachedLimit || time - cohort.openedAt >= lengthMs;
+    }
+    if (!cohort.isClosed) return;
+    const running = cohort.share(undefined);
+    const isLate = time - cohort.lastStartedAt > 4 * this.expectedMs + SILENT_PROBE_MS;
+    // Later attempts have been answered, so those that are missing are stuck rather than queued.
+    const isOvertaken = this.answeredUpTo > cohort.lastStartedAt + SILENT_PROBE_MS;
+    if (running > 0.25 && !(isLate && isOvertaken)) return;
+    this.cohort = new Cohort();
+    const isOutdated = isOvertaken && cohort.share('answered') < 0.5;
+    if (isOutdated) this.moveTo(Math.max(this.estimate, cohort.peak * (1 + this.step)));
+    else if (cohort.share('void') <= 0.75) this.decide(cohort, time);
   }
 
-  private decide(round: Round): void {
-    const { perMs } = round;
-    if (round.timeouts > round.count / 2) {
-      this.isAtEase = false;
-      this.step = SMALLEST_STEP;
-      this.beforeCuts = this.afterCheck = undefined;
-      const capacity = perMs * (this.baseline?.mean ?? Infinity);
-      this.moveTo(Math.min(this.estimate * 0.7, capacity));
+  private decide(cohort: Cohort, time: number): void {
+    const { concurrency } = cohort;
+    if (cohort.share('timed-out') >= 0.5) {
+      this.usefulCuts = 2;
+      this.suspect = undefined;
+      this.cutTo(concurrency / 2);
+      return;
+    }
+    if (this.baseline.length === 0) this.setBaseline(cohort.samples, time);
+    const latencies = latenciesOf(cohort.samples, time);
+    const baseline = latenciesOf(this.baseline, time);
+    if (shareSlower(latencies, baseline, CONGESTED) > CLEARLY) {
+      this.onCongestion(cohort, { latencies, concurrency, at: time }, baseline);
       return;
     }
 
-    const { mean } = round;
-    const error = this.standardError(round);
-    const baseline = this.baseline ?? this.resetBaseline(round);
-    const isTimingOut = round.timeouts > Math.max(2, round.count / 10);
-    const isCongested = isTimingOut || mean - 2 * error > baseline.mean * CONGESTED;
-    this.isAtEase = !isCongested && !round.reachedLimit;
-    if (isCongested) {
-      this.afterCheck = undefined;
-      if (round.reachedLimit) this.cut(round, baseline);
-      return;
-    }
-    if (this.afterCheck !== undefined) {
-      this.finishCheck(round, baseline, this.afterCheck);
-      return;
-    }
-
-    this.beforeCuts = undefined;
-    // The baseline is a sample too. One that came out low by chance must be able to rise.
-    const doubt = Math.hypot(error, Math.sqrt(baseline.variance / baseline.samples));
-    if (mean <= baseline.mean + 2 * doubt) this.refineBaseline(baseline, round);
-    this.step = mean - error < baseline.mean * CALM ? Math.min(1, this.step * 1.6) : SMALLEST_STEP;
-    if (this.estimate < round.peak * HEADROOM) {
-      // Growth that the latency does not show yet is not built upon.
-      const inUse = Math.min(this.estimate, perMs * mean * MARGIN + 1);
-      const grown = round.reachedLimit
-        ? inUse * (1 + this.step)
-        : this.estimate * (1 + SMALLEST_STEP);
-      this.moveTo(Math.max(this.estimate + SMALLEST_STEP, grown));
-    }
+    if (this.suspect && concurrency < this.suspect.concurrency) this.usefulCuts++;
+    this.suspect = undefined;
+    const isCalm = shareSlower(latencies, baseline, CALM) <= CLEARLY;
+    this.moveTo(Math.max(this.estimate, cohort.peak * (1 + (isCalm ? this.step : SMALLEST_STEP))));
+    if (!isCalm) return;
+    this.step = Math.min(1, this.step * 1.6);
+    if (this.step === 1) this.usefulCuts = 0;
+    // The baseline may itself have been taken with a queue.
+    if (shareSlower(baseline, latencies, CALM) > CLEARLY + 0.1)
+      this.setBaseline(cohort.samples, time);
+    else if (!cohort.reachedLimit) this.renewBaseline(cohort.samples, time);
   }
 
-  private cut(round: Round, baseline: Baseline): void {
-    const error = this.standardError(round);
-    const before = (this.beforeCuts ??= { estimate: this.estimate, latency: round.mean });
-    const shareLeft = this.estimate / before.estimate;
-    const hasHelped = round.mean - error < before.latency * shareLeft ** 0.25;
-    const isSpent = shareLeft <= TELLING_CUT || this.estimate <= this.bounds.min;
-    this.step = SMALLEST_STEP;
-    if (isSpent && !hasHelped) {
+  private onCongestion(cohort: Cohort, reading: Reading, baseline: readonly number[]): void {
+    const { latencies, concurrency, at } = reading;
+    const suspect = (this.suspect ??= reading);
+    const [low, high] = concurrency < suspect.concurrency ? [reading, suspect] : [suspect, reading];
+    const change = high.concurrency / low.concurrency;
+    // Not even one worker would make our own calls wait so long.
+    const isNotOurs =
+      concurrency <= this.bounds.min || shareSlower(latencies, baseline, 2 * cohort.peak) > CLEARLY;
+    const isTelling = suspect !== reading && (change >= TELLING_CHANGE || isNotOurs);
+    const followsLoad = shareSlower(high.latencies, low.latencies, change ** 0.4) > 0.5;
+    const hasLasted = !cohort.reachedLimit && at - suspect.at > SHORTEST_SILENCE_MS;
+    if ((isTelling || hasLasted) && !followsLoad && cohort.share('timed-out') < 0.1) {
       // The dependency has become slower, whatever we send it.
-      this.resetBaseline(round);
-      this.beforeCuts = undefined;
-      this.step = 0.25;
-      this.moveTo(before.estimate);
-    } else {
-      this.moveTo(Math.min(this.estimate * 0.85, round.perMs * baseline.mean * MARGIN));
-      if (!baseline.isChecked) this.startCheck();
+      this.setBaseline(cohort.samples, at);
+      this.suspect = undefined;
+      this.usefulCuts = 0;
+      this.step = 1;
+      this.moveTo(Math.max(this.estimate, high.concurrency));
+      return;
     }
-  }
-
-  /** The baseline may itself have been taken with a queue. If so, half the load will be quicker. */
-  private startCheck(): void {
-    this.afterCheck = this.estimate;
-    this.moveTo(this.estimate / 2);
-  }
-
-  private finishCheck(round: Round, baseline: Baseline, resumeAt: number): void {
-    const isQuicker = (round.fullMean + 2 * this.standardError(round)) * CALM < baseline.mean;
-    this.beforeCuts = this.afterCheck = undefined;
-    if (isQuicker) {
-      this.moveTo((resumeAt * round.fullMean) / baseline.mean);
-      this.resetBaseline(round);
-    } else {
-      this.moveTo(resumeAt);
-      this.refineBaseline(baseline, round);
-      baseline.isChecked = true;
+    if (isTelling) this.suspect = reading;
+    if (!cohort.reachedLimit) {
+      this.moveTo(Math.min(this.estimate, 2 * suspect.concurrency + 2));
+      return;
     }
+    const waitMs = shiftBetween(latencies, baseline) - KEPT_QUEUE * quantile(baseline, 0.5);
+    const queued = (waitMs * cohort.answers) / (at - cohort.openedAt);
+    this.cutTo(Math.min(0.9 * concurrency, Math.max(0.4 * concurrency, concurrency - queued)));
   }
 
-  private resetBaseline({ fullMean: mean, variance, count }: Round): Baseline {
-    return (this.baseline = { mean, variance, samples: Math.min(count, BASELINE_SAMPLES) });
+  private cutTo(estimate: number): void {
+    this.step = SMALLEST_STEP;
+    this.moveTo(Math.min(this.estimate, estimate));
   }
 
-  private refineBaseline(baseline: Baseline, { fullMean: mean, variance, count }: Round): void {
-    const weight = count / (count + baseline.samples);
-    baseline.mean += weight * (mean - baseline.mean);
-    baseline.variance += weight * (variance - baseline.variance);
-    baseline.samples = Math.min(baseline.samples + count, BASELINE_SAMPLES);
+  private renewBaseline(samples: readonly Sample[], time: number): void {
+    const due = Math.floor((time - this.renewedAt) / BASELINE_RENEWAL_MS);
+    const count = Math.max(due, BASELINE_SAMPLES - this.baseline.length);
+    if (count > 0) this.setBaseline([...this.baseline, ...samples.slice(-count)], time);
+  }
+
+  private setBaseline(samples: readonly Sample[], time: number): void {
+    this.baseline = samples.filter(({ ending }) => ending !== 'void').slice(-BASELINE_SAMPLES);
+    const latencies = latenciesOf(this.baseline, time);
+    this.baselineMs = quantile(latencies, 0.5);
+    this.expectedMs = quantile(latencies, 0.8);
+    this.renewedAt = time;
   }
 
   private moveTo(estimate: number): void {

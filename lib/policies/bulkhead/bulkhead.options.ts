@@ -23,7 +23,7 @@ export interface BulkheadOptions extends SharingOptions {
         /** Where the limit starts. Default: 10. */
         initial?: Numeric;
       };
-  /** How many calls may wait for a slot. Default: 0. */
+  /** How many calls may wait for a slot. Default: 0, but a limit that adapts has a queue that does too. */
   maxQueue?: Numeric;
   /** How long a call may wait for a slot. Default: until its deadline. */
   queueTimeout?: Duration;
@@ -33,7 +33,7 @@ export interface BulkheadOptions extends SharingOptions {
   distributed?: boolean;
 }
 
-export const bulkheadSchema = options({
+const givenSchema = options({
   ...sharingEntries,
   maxConcurrent: v.optional(
     either(
@@ -47,11 +47,19 @@ export const bulkheadSchema = options({
     ),
     10,
   ),
-  maxQueue: v.optional(wholeNumber(0), 0),
+  maxQueue: v.optional(wholeNumber(0)),
   queueTimeout: v.optional(duration),
   reclaimAfter: v.optional(duration, '1m'),
   distributed: v.optional(flag, false),
 });
+
+/** Without a `maxQueue`, the queue adapts as the limit does. */
+export const bulkheadSchema = v.pipe(
+  givenSchema,
+  v.transform((given) =>
+    isObject(given.maxConcurrent) ? given : { ...given, maxQueue: given.maxQueue ?? 0 },
+  ),
+);
 
 export type BulkheadSettings = v.InferOutput<typeof bulkheadSchema>;
 

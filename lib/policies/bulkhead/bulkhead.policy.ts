@@ -1,4 +1,4 @@
-import { classify, isCutOff, isTimeout, isUncertain } from '../../classify/classify.js';
+import { isCutOff, isTimeout, isUncertain } from '../../classify/classify.js';
 import {
   backgroundTimer,
   type Call,
@@ -17,7 +17,9 @@ import {
   withoutStack,
 } from '../../contract/index.js';
 import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
+import type { AdaptiveLimit } from './adaptive-limit.js';
 import { BulkheadFullError } from './bulkhead-full.error.js';
+import type { Sample } from './cohort.js';
 import type { Permit, Slots } from './slots.js';
 
 const EXPRESS_LANE_WAIT_MS = 1000;
@@ -32,7 +34,7 @@ export type BulkheadEvent = PolicyEvent &
 
 export function takeSlot(slots: Slots, call: Call, next: Next): Step {
   const lender = call.get(slots.key);
-  slots.noteArrival(call.get(PRIORITY) ?? 'normal', call.now);
+  slots.noteArrival(call.get(PRIORITY) ?? 'normal');
   if (slots.adaptive) watchForStalls(call.now);
   const overlaps = lender && call.callerIsStarting ? lender.overlaps + 1 : 0;
   if (lender && !lender.lent && overlaps > MAX_OVERLAPS)
@@ -51,6 +53,7 @@ function acquire(
   if (permit) return occupy(call, permit, overlaps);
 
   call.get(ON_BLOCKED)?.(slots.key);
+  slots.noteBlocked(call.now);
   const priority = call.get(PRIORITY) ?? 'normal';
   const isExpress = !lender && slots.hasExpressLane(priority);
   const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
@@ -83,17 +86,19 @@ function borrowLater(slots: Slots, call: Call, next: Next, lender: Permit): Step
 
 function occupy(call: Call, permit: Permit, overlaps: number): Step {
   permit.overlaps = overlaps;
+  permit.sample = permit.owner.adaptive?.began(permit.owner.active, call.now);
   return call.with(permit.owner.key, permit).admit(bulkheadHooks, permit);
 }
 
 /** The slot stands for real work, which may go on after its caller was released. */
 const bulkheadHooks = createHooks<Permit>({
   onSuccess(call, permit) {
-    if (permit.owner.adaptive) learn(permit.owner, call, false);
+    if (permit.owner.adaptive) learn(permit, call, 'answered');
     if (call.abandoned) reclaimLater(call, permit);
   },
   onFailure(call, permit, error) {
-    if (permit.owner.adaptive && timedOut(call, error)) learn(permit.owner, call, true);
+    const { adaptive } = permit.owner;
+    if (adaptive) learn(permit, call, endingOf(call, error, adaptive));
     if (call.abandoned) reclaimLater(call, permit);
   },
   onEnd(_call, permit) {
@@ -111,19 +116,25 @@ function reclaimLater(call: Call, permit: Permit): void {
   });
 }
 
-function timedOut({ cancellation }: Call, error: unknown): boolean {
-  if (cancellation) return cancellation.timeoutMs !== undefined;
-  return (
-    classify(error) === 'transient' && (isTimeout(error) ? isUncertain(error) : isCutOff(error))
-  );
+/** Quick failures teach nothing: they would pass for spare capacity. */
+function endingOf(call: Call, error: unknown, adaptive: AdaptiveLimit): Sample['ending'] {
+  const { cancellation, startedAt, now } = call;
+  if (startedAt === undefined) return 'void';
+  if (cancellation) {
+    // One that had waited away most of its time says little.
+    const hadTime = now - startedAt >= (cancellation.timeoutMs ?? Infinity) / 2;
+    return hadTime || adaptive.isOverdue(startedAt, now) ? 'timed-out' : 'void';
+  }
+  const kind = call.services.recognise(error) ?? 'transient';
+  if (kind === 'permanent') return 'answered';
+  const isLost = kind === 'transient' && (isTimeout(error) ? isUncertain(error) : isCutOff(error));
+  return isLost ? 'timed-out' : 'void';
 }
 
-/** Quick failures teach nothing: they would pass for spare capacity. */
-function learn(slots: Slots, { startedAt, now }: Call, failed: boolean): void {
-  const { adaptive } = slots;
-  if (!adaptive || startedAt === undefined || wasStalled(startedAt, now)) return;
-  adaptive.record(now - startedAt, failed, slots.active, now);
-  slots.setLimit(adaptive.limit);
+function learn({ owner, sample }: Permit, call: Call, ending: Sample['ending']): void {
+  const { startedAt = call.now, now } = call;
+  owner.adaptive?.ended(sample, wasStalled(startedAt, now) ? 'void' : ending, startedAt, now);
+  owner.adapt();
 }
 
 export function rejectAsFull(identity: Identity, call: Call): Promise<never> {

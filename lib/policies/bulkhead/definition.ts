@@ -37,7 +37,10 @@ export const bulkhead = definePolicy<BulkheadSettings, Slots, BulkheadEvent>({
   },
   inspect: {
     section: 'bulkheads',
-    read: ({ active, queued, limit, saturated }) => ({ active, queued, limit, saturated }),
+    read: ({ active, queued, limit, saturated, adaptive }) => {
+      const baselineMs = adaptive?.baselineMs;
+      return { active, queued, limit, saturated, ...(baselineMs !== undefined && { baselineMs }) };
+    },
     metric: 'bulkhead',
     gauges: {
       active: { description: 'Slots in use' },

@@ -86,7 +86,7 @@ export class SlotPool {
   }
 
   private get maxQueue(): number {
-    return this.link.services.stopped ? 0 : this.slots.settings.maxQueue;
+    return this.link.services.stopped ? 0 : this.slots.maxQueue;
   }
 
   private giveBack({ lender }: FleetSlot): void {

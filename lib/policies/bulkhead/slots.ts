@@ -2,7 +2,9 @@ import type { Identity, Key, PriorityLevel, State } from '../../contract/index.j
 import { LinkedList } from '../../support/collections/linked-list.js';
 import { limitOf } from '../../support/partitions.js';
 import { AdaptiveLimit } from './adaptive-limit.js';
+import { AdaptiveQueue } from './adaptive-queue.js';
 import type { BulkheadSettings } from './bulkhead.options.js';
+import type { Sample } from './cohort.js';
 
 /** Is given a permit, or nothing if it is shed. Either way it must leave the queue at once. */
 export type Waiter = (permit: Permit | undefined) => void;
@@ -19,6 +21,7 @@ export class Permit {
   overlaps = 0;
   borrowers: LinkedList<Waiter> | undefined;
   reclaimTimer: NodeJS.Timeout | undefined;
+  sample: Sample | undefined;
 
   constructor(
     readonly owner: Slots,
@@ -33,6 +36,7 @@ export class Slots implements State<BulkheadSettings> {
   active = 0;
   limit = 0;
   adaptive: AdaptiveLimit | undefined;
+  private adaptiveQueue: AdaptiveQueue | undefined;
   private servesLesserCalls = false;
   private readonly queues: Record<PriorityLevel, LinkedList<Waiter>> = {
     critical: new LinkedList(),
@@ -59,17 +63,22 @@ export class Slots implements State<BulkheadSettings> {
 
   /** Whether a further call would be turned away. */
   get saturated(): boolean {
-    return this.active >= this.limit && this.queued >= this.settings.maxQueue;
+    return this.active >= this.limit && this.queued >= this.maxQueue;
+  }
+
+  get maxQueue(): number {
+    return this.settings.maxQueue ?? this.adaptiveQueue?.room ?? 0;
   }
 
   configure(settings: BulkheadSettings): void {
     const { maxConcurrent } = settings;
     this.settings = settings;
     if (typeof maxConcurrent !== 'object') {
-      this.adaptive = undefined;
+      this.adaptive = this.adaptiveQueue = undefined;
       if (typeof maxConcurrent === 'number') this.setLimit(maxConcurrent);
     } else {
       this.adaptive ??= new AdaptiveLimit(maxConcurrent);
+      this.adaptiveQueue ??= new AdaptiveQueue(this, this.adaptive);
       this.adaptive.configure(maxConcurrent);
       this.setLimit(this.adaptive.limit);
     }
@@ -80,21 +89,34 @@ export class Slots implements State<BulkheadSettings> {
     this.admitWaiters();
   }
 
+  /** Follows the adaptive limit, and sheds the oldest waiters if their queue has become shorter. */
+  adapt(): void {
+    const { normal, low } = this.queues;
+    if (this.adaptive) this.setLimit(this.adaptive.limit);
+    if (this.settings.maxQueue !== undefined || !this.adaptiveQueue?.isShedding) return;
+    while (this.queued > this.maxQueue && low.size + normal.size > 0)
+      (low.first ?? normal.first)?.(undefined);
+  }
+
   /** Asks for its partition's limit again, as that may have changed. */
   refresh(): void {
     const { maxConcurrent } = this.settings;
     if (typeof maxConcurrent === 'function') this.setLimit(limitOf(maxConcurrent, this.identity));
   }
 
-  noteArrival(priority: PriorityLevel, time: number): void {
+  noteArrival(priority: PriorityLevel): void {
     this.refresh();
     if (priority !== 'critical') this.servesLesserCalls = true;
-    this.adaptive?.demand(this.active + 1, time);
+  }
+
+  noteBlocked(time: number): void {
+    this.adaptive?.noteBlocked(time);
+    this.adaptiveQueue?.noteBlocked();
   }
 
   /** Without a queue, a critical call would have to win the race for each slot like any other. */
   hasExpressLane(priority: PriorityLevel): boolean {
-    return priority === 'critical' && this.settings.maxQueue === 0 && this.servesLesserCalls;
+    return priority === 'critical' && this.maxQueue === 0 && this.servesLesserCalls;
   }
 
   tryAcquire(lender: Permit | undefined): Permit | undefined {
@@ -113,9 +135,14 @@ export class Slots implements State<BulkheadSettings> {
     if (lender && (lender.borrowers ??= new LinkedList()).size < MAX_BORROWERS) {
       queues.push(lender.borrowers);
     }
-    const room = this.hasExpressLane(priority)
-      ? Math.max(this.limit, MIN_EXPRESS_LANE)
-      : this.settings.maxQueue;
+    const isFavoured =
+      this.hasExpressLane(priority) ||
+      (priority === 'critical' &&
+        this.settings.maxQueue === undefined &&
+        this.adaptiveQueue?.isShedding);
+    const room = isFavoured
+      ? this.maxQueue + Math.max(this.limit, MIN_EXPRESS_LANE)
+      : this.maxQueue;
     if (this.queued < room || (!lender && this.shedBelow(priority))) {
       // A nested call is part of work that was already admitted, so it is never shed.
       queues.push(this.queues[lender ? 'critical' : priority]);
@@ -159,9 +186,12 @@ export class Slots implements State<BulkheadSettings> {
   private admitWaiters(): void {
     const { critical, normal, low } = this.queues;
     while (this.active < this.limit) {
-      const waiter = critical.first ?? normal.first ?? low.first;
+      const end =
+        this.settings.maxQueue === undefined && this.adaptiveQueue?.servesNewest ? 'last' : 'first';
+      const waiter = critical.first ?? normal[end] ?? low[end];
       if (!waiter) return;
       waiter(this.tryAcquire(undefined));
+      this.adaptiveQueue?.noteServed();
     }
   }
 

@@ -4,16 +4,18 @@ import {
   createHooks,
   definePolicy,
   type Next,
+  REPORTS_EFFECTS,
   stateful,
   type Step,
 } from '../../contract/index.js';
-import { BUDGET_OPTIONS, RetryBudget } from '../../support/retry-budget.js';
+import { BUDGET_OPTIONS } from '../../support/retry-budget.js';
+import { LearntBudget } from './learnt-budget.js';
 import { RetryLoop } from './retry-loop.js';
 import { type RetryEvent, WITHHELD_ADVICE } from './retry.events.js';
 import { retrySchema, type RetrySettings, validateRetry } from './retry.options.js';
 
 /** Runs what is inside it again after a transient failure. */
-export const retry = definePolicy<RetrySettings, RetryBudget, RetryEvent>({
+export const retry = definePolicy<RetrySettings, LearntBudget, RetryEvent>({
   key: 'retry',
   decorator: 'Retry',
   schema: retrySchema,
@@ -30,17 +32,19 @@ export const retry = definePolicy<RetrySettings, RetryBudget, RetryEvent>({
     return checkRepeatable('Retry', idempotent, placement);
   },
   state: {
-    create: (settings, identity) => new RetryBudget(settings, identity),
+    create: (settings, identity) => new LearntBudget(settings, identity),
     only: BUDGET_OPTIONS,
   },
   create(settings, { states }) {
     // A call that succeeds at once needs no loop.
-    const hooks = createHooks<RetryBudget>({
+    const hooks = createHooks<LearntBudget>({
       onFailure: (call, budget, value, next) =>
         new RetryLoop(settings, budget, call, next).run({ failed: true, value }),
     });
-    const guard = (budget: RetryBudget, call: Call, next: Next): Step => {
-      if (settings.attempts > 1) call.willRepeat();
+    const watchesEffects = settings.safeOnly && !settings.idempotent;
+    const guard = (budget: LearntBudget, outer: Call, next: Next): Step => {
+      if (settings.attempts > 1) outer.willRepeat();
+      const call = watchesEffects ? outer.with(REPORTS_EFFECTS, true) : outer;
       budget.deposit(call.now);
       if (!settings.retryOnResult) return call.admit(hooks, budget);
       return new RetryLoop(settings, budget, call, next).runFrom(next(call));

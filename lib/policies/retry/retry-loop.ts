@@ -1,5 +1,13 @@
-import { classify, isIdempotencyError, ownErrorIn, readError } from '../../classify/classify.js';
+import {
+  classify,
+  isIdempotencyError,
+  isTimeout,
+  ownErrorIn,
+  readError,
+} from '../../classify/classify.js';
+import { causeChain } from '../../classify/cause-chain.js';
 import { isResilienceError } from '../../classify/errors.js';
+import { statusOf } from '../../classify/http-errors.js';
 import { serverAdvice } from '../../classify/server-advice.js';
 import {
   BACKOFF,
@@ -7,6 +15,7 @@ import {
   CIRCUIT,
   isExhausted,
   markExhausted,
+  MAY_HAVE_ACTED,
   named,
   type Next,
   obstacleToRepeat,
@@ -17,8 +26,9 @@ import {
   unlessCancelled,
 } from '../../contract/index.js';
 import { durationOrZero, parse } from '../../support/options.js';
-import type { RetryBudget } from '../../support/retry-budget.js';
 import { backoffMs } from '../../support/time/backoff.js';
+import { guarded } from '../../util/objects.js';
+import type { LearntBudget } from './learnt-budget.js';
 import type { RetryEvent, WithheldReason } from './retry.events.js';
 import { DEFAULT_MAX_DELAY_MS, type RetrySettings } from './retry.options.js';
 
@@ -39,6 +49,11 @@ function outcomeOf(attempt: Promise<unknown>): Promise<Settled> {
   );
 }
 
+function showsOverload(error: unknown): boolean {
+  const isTooMany = causeChain(error).some((link) => guarded(() => statusOf(link)) === 429);
+  return isTooMany || isTimeout(error) || serverAdvice(error).waitMs !== undefined;
+}
+
 /** The attempts of one call, from the outcome of its first. */
 export class RetryLoop {
   private attempt = 1;
@@ -46,12 +61,14 @@ export class RetryLoop {
   private gaveUp = false;
   /** The transaction around the call has failed, and a retry outside it must start over. */
   private isLeftToOuter = false;
+  /** A retry has run, and the budget has yet to hear how it went. */
+  private isUnreported = false;
   private polls = 0;
   private pollingSince: number | undefined;
 
   constructor(
     private readonly settings: RetrySettings,
-    private readonly budget: RetryBudget,
+    private readonly budget: LearntBudget,
     private readonly call: Call,
     private readonly next: Next,
   ) {}
@@ -63,7 +80,10 @@ export class RetryLoop {
   async run(first: Settled): Promise<unknown> {
     let last = first;
     try {
-      while (this.wantsAnother(last)) {
+      for (;;) {
+        const isWanted = this.wantsAnother(last);
+        this.report(last, isWanted);
+        if (!isWanted) break;
         const outcome = await this.tryAgain(last);
         if (!outcome) {
           this.gaveUp = true;
@@ -77,6 +97,14 @@ export class RetryLoop {
     if (!last.failed) return last.value;
     this.reportFailure(last.value);
     throw last.value;
+  }
+
+  private report({ failed, value }: Settled, isRetriable: boolean): void {
+    const { call, isUnreported } = this;
+    this.isUnreported = false;
+    if (!isUnreported) return;
+    const isAnswer = !isRetriable && (!failed || call.services.recognise(value) === 'permanent');
+    this.budget.noteRetry(isAnswer, call.now);
   }
 
   private wantsAnother({ failed, value }: Settled): boolean {
@@ -115,7 +143,9 @@ export class RetryLoop {
     if (!this.isRepeatable(error, false)) return undefined;
     const delayMs = this.delayAfter(last.value);
     if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
-    if (!budget.tryWithdraw(call.now)) {
+    const isFirst = this.previousDelayMs === undefined;
+    if (isFirst) budget.trial.noteFailure(call.startedAt ?? call.now);
+    if (!budget.tryRetry(call.now, isFirst, showsOverload(last.value))) {
       this.withhold('budget', error);
       return undefined;
     }
@@ -129,7 +159,10 @@ export class RetryLoop {
     });
     this.previousDelayMs = delayMs;
     const waitMs = call.get(BACKOFF)?.(delayMs) ?? delayMs;
-    if (!(await sleep(call, waitMs, (wake) => circuit?.onOpen(wake)))) return undefined;
+    const wait = (ms: number): Promise<boolean> => sleep(call, ms, (wake) => circuit?.onOpen(wake));
+    if (!(await wait(waitMs))) return undefined;
+    const holdMs = budget.trial.holdMs(call.now) * (1 + Math.random() / 2);
+    if (holdMs > 0 && holdMs < call.remainingMs / 2 && !(await wait(holdMs))) return undefined;
 
     if (!this.isRepeatable(error, call.abandoned)) return undefined;
 
@@ -139,13 +172,21 @@ export class RetryLoop {
     if (retry.startedAt === undefined && isResilienceError(outcome.value, 'CIRCUIT_OPEN')) {
       return undefined;
     }
-    if (!this.isPoll(outcome)) this.attempt++;
+    if (this.isPoll(outcome)) return outcome;
+    this.attempt++;
+    this.isUnreported = retry.startedAt !== undefined;
     return outcome;
   }
 
   private isRepeatable(error: unknown, isStillRunning: boolean): boolean {
-    const obstacle = obstacleToRepeat(this.call, this.settings.idempotent, isStillRunning);
-    return !obstacle || this.withhold(obstacle, error);
+    const { call } = this;
+    const { idempotent, safeOnly } = this.settings;
+    const obstacle = obstacleToRepeat(call, idempotent, isStillRunning);
+    if (obstacle) return this.withhold(obstacle, error);
+    if (idempotent || !safeOnly || error === undefined) return true;
+    const mayHaveActed =
+      (call.reported(MAY_HAVE_ACTED) ?? 0) > 0 || call.services.isUncertain(error);
+    return !mayHaveActed || this.withhold('outcome-unknown', error);
   }
 
   /** The backoff, or longer if the server asks for that. Nothing, if that is too long. */

@@ -2,7 +2,12 @@ import type { Obstacle, PolicyEvent } from '../../contract/index.js';
 
 /** Why a retry that was due did not happen. */
 export type WithheldReason =
-  'budget' | 'retried-below' | 'server-said-no' | 'transaction-aborted' | Obstacle;
+  | 'budget'
+  | 'retried-below'
+  | 'server-said-no'
+  | 'transaction-aborted'
+  | 'outcome-unknown'
+  | Obstacle;
 
 export type RetryEvent = PolicyEvent & { readonly error: unknown } & (
     | {
@@ -21,6 +26,8 @@ export const WITHHELD_ADVICE: Record<WithheldReason, string> = {
   'server-said-no': 'the server asked for no retry. To retry all the same, set `retryIf`',
   'transaction-aborted':
     'the transaction around it can only be rolled back. Put a @Retry outside that transaction',
+  'outcome-unknown':
+    'the attempt may have had an effect. If repeating it is safe, add @Retry({ idempotent: true })',
   'response-begun': 'a part of its response had been sent. Retry the call that fetches the data',
   'stream-used': 'a stream among its arguments had been used. Open the stream inside the method',
   'unsafe-write':

@@ -40,9 +40,11 @@ export interface RetryOptions extends SharingOptions {
   retryIf?: (error: UserValue, attempt: number) => boolean;
   /** Which results are retried. The last one is returned all the same. Default: none. */
   retryOnResult?: (value: UserValue) => boolean;
-  /** Caps retries at a share of the calls. Default: 10% plus 10 a second, over 10 s. */
+  /** Caps retries at a share of the calls. Default: about 10%, and more while retries succeed. */
   budget?: BudgetOptions | false;
-  /** States that a POST or PATCH route, or a mutation, is safe to run again. Default: false. */
+  /** Retries only a failure that is known to have had no effect. Default: false. */
+  safeOnly?: boolean;
+  /** States that the method is safe to run again, also as a POST route or under `safeOnly`. Default: false. */
   idempotent?: boolean;
 }
 
@@ -73,6 +75,7 @@ export const retrySchema = options({
   retryIf: v.optional(callback<(error: unknown, attempt: number) => unknown>()),
   retryOnResult: v.optional(callback<(value: unknown) => unknown>()),
   budget: budgetSchema,
+  safeOnly: v.optional(flag, false),
   idempotent: v.optional(flag, false),
 });
 

@@ -16,6 +16,7 @@ interface Timeout {
   readonly name: string;
   readonly kind: 'attempt' | 'total';
   learn(startedAt: number, time: number, timedOut: boolean): void;
+  noteFailure(call: Call, startedAt: number, error: unknown): void;
 }
 
 export interface TimeoutEvent extends PolicyEvent {
@@ -29,7 +30,9 @@ export class Countdown {
   readonly fork: Fork;
   readonly startedAt: number;
   readonly timer: TimerHandle;
-  expired = false;
+  /** The limit that has run out, if one has. */
+  expiredMs: number | undefined;
+  onEnd: (() => void) | undefined;
 
   constructor(
     call: Call,
@@ -42,10 +45,9 @@ export class Countdown {
   }
 }
 
-function expire(countdown: Countdown): void {
-  const { fork, timeout, timers } = countdown;
+export function expire(countdown: Countdown, timeoutMs = countdown.timers.durationMs): void {
+  const { fork, timeout } = countdown;
   if (fork.committed || (fork.cancellation && !fork.cancellation.shallow)) return;
-  const timeoutMs = timers.durationMs;
   const errorFor = ({ started }: Call): ResilienceTimeoutError =>
     withoutStack(() => new ResilienceTimeoutError(timeout.name, timeoutMs, started));
   const reason = errorFor(fork);
@@ -53,7 +55,7 @@ function expire(countdown: Countdown): void {
   const reasonFor = (call: Call): unknown =>
     reason.started && !call.started ? errorFor(call) : reason;
   const cancellation = { reason, reasonFor, timeoutMs };
-  countdown.expired = true;
+  countdown.expiredMs = timeoutMs;
   fork.report(TIMED_OUT, cancellation);
   fork.cancel(cancellation);
 }
@@ -76,21 +78,24 @@ function outlastCaller(countdown: Countdown, error: unknown): Promise<unknown> {
 }
 
 export const timeoutHooks = createHooks<Countdown>({
-  onSuccess(call, { fork, timers, timer, timeout, startedAt }) {
+  onSuccess(call, { fork, timers, timer, timeout, startedAt, onEnd }) {
     timers.stop(timer);
+    onEnd?.();
     fork.end();
     timeout.learn(startedAt, call.now, false);
   },
   onFailure(call, countdown, error) {
-    const { fork, timers, timer, timeout, startedAt } = countdown;
+    const { fork, timers, timer, timeout, startedAt, expiredMs, onEnd } = countdown;
     timers.stop(timer);
+    onEnd?.();
+    timeout.noteFailure(call, startedAt, error);
     if (call.cancellation?.shallow && fork.isBusy) return outlastCaller(countdown, error);
     fork.end();
-    if (!countdown.expired) return undefined;
+    if (expiredMs === undefined) return undefined;
     timeout.learn(startedAt, call.now, true);
     // Emitted here rather than from the timer, so that listeners run in the caller's context.
     const { name: policy, kind } = timeout;
-    call.emit<TimeoutEvent>({ type: 'timeout', policy, kind, timeoutMs: timers.durationMs });
+    call.emit<TimeoutEvent>({ type: 'timeout', policy, kind, timeoutMs: expiredMs });
     return undefined;
   },
 });

@@ -20,7 +20,9 @@ function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefini
           return policy.limitMs;
         },
       };
-      return { policy, settings };
+      if (policy.hangMs === undefined) return { policy, settings };
+      const hangMs = { get: () => policy.hangMs, enumerable: true };
+      return { policy, settings: Object.defineProperties(settings, { hangMs }) };
     },
     caption: { label: caption, value: '{limit:ms}' },
   });

@@ -14,6 +14,8 @@ export interface LearntTimeout {
   min?: Duration;
   /** The most that it may be, and what it starts at. Required. */
   max?: Duration;
+  /** The least time after which attempts are cut when none is answered at all. Default: they are not. */
+  hangAfter?: Duration;
 }
 
 export interface TimeoutOptions {
@@ -37,6 +39,7 @@ export const limitSchema = either(
     ),
     min: v.optional(duration),
     max: v.optional(duration),
+    hangAfter: v.optional(duration),
   }),
   duration,
 );

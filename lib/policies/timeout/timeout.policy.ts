@@ -1,8 +1,10 @@
+import { isTimeout } from '../../classify/classify.js';
 import type { Call, Policy, Step } from '../../contract/index.js';
 import { LearntDuration } from '../../support/stats/learnt-duration.js';
 import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
 import { TimerList } from '../../support/time/timer-list.js';
 import { Countdown, timeoutHooks } from './countdown.js';
+import { HangWatch } from './hang-watch.js';
 import { DEFAULT_LEARNT_MIN_MS, type Limit } from './timeout.options.js';
 
 /** After this many timeouts in a row, what was learnt no longer describes the dependency. */
@@ -13,6 +15,7 @@ export class TimeLimit implements Policy {
   readonly cooperative = true;
   private timers = new TimerList(0);
   private learnt: LearntDuration | undefined;
+  private hangs: HangWatch | undefined;
   private timeoutsInARow = 0;
 
   constructor(
@@ -24,12 +27,20 @@ export class TimeLimit implements Policy {
     return this.timers.durationMs;
   }
 
+  get hangMs(): number | undefined {
+    return this.hangs?.timers.durationMs;
+  }
+
   intercept(call: Call): Step {
     const countdown = new Countdown(call, this.timers, this);
+    this.hangs?.watch(countdown);
     return countdown.fork.admit(timeoutHooks, countdown);
   }
 
   configure(limit: Limit): this {
+    const hangAfter = typeof limit === 'number' ? undefined : limit.hangAfter;
+    if (hangAfter !== this.hangs?.minMs)
+      this.hangs = hangAfter ? new HangWatch(hangAfter) : undefined;
     if (typeof limit === 'number') {
       this.learnt = undefined;
     } else {
@@ -40,11 +51,19 @@ export class TimeLimit implements Policy {
     return this;
   }
 
+  /** An error that the dependency sent shows that it has not hung. */
+  noteFailure(call: Call, startedAt: number, error: unknown): void {
+    const { hangs } = this;
+    if (!hangs || call.cancellation || isTimeout(error)) return;
+    hangs.noteAnswer(startedAt, call.now, call.services.recognise(error) === 'permanent');
+  }
+
   /** Other failures teach nothing: a refused connection is quick, and is no answer. */
   learn(startedAt: number, time: number, timedOut: boolean): void {
     const { learnt } = this;
     if (!learnt) return;
     watchForStalls(time);
+    if (!timedOut) this.hangs?.noteAnswer(startedAt, time, true);
     if (wasStalled(startedAt, time)) return;
     this.timeoutsInARow = timedOut ? this.timeoutsInARow + 1 : 0;
     // Waiting for the percentile to move would take for ever behind an open breaker.

@@ -43,6 +43,12 @@ export class LinkedList<T> {
     return node?.value;
   }
 
+  pop(): T | undefined {
+    const node = this.tail;
+    if (node) this.remove(node);
+    return node?.value;
+  }
+
   /** Does nothing if the node has already left. */
   remove(node: ListNode<T>): void {
     if (!node.listed) return;
