@@ -46,6 +46,8 @@ export { policyDecorator } from './nest/decorators/apply-policy.js';
 export { afterCommit } from './context/after-commit.js';
 export { classify } from './classify/classify.js';
 export type { CancelOnOptions } from './context/client.js';
+export type { LiveChange, UpdateOptions } from './pipeline/live-changes.js';
+export type { Override } from './pipeline/overrides.js';
 export type { OverloadOptions } from './overload/overload.options.js';
 export { compose, type Executor } from './pipeline/compose.js';
 export {

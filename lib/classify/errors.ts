@@ -9,9 +9,9 @@ export interface ErrorDetails {
   readonly code: string;
   readonly status: HttpStatus;
   readonly policy: string;
-  /** For logs. It may name policies and methods. */
+  /** For logs, as the error's `detail`. It may name policies and methods. */
   readonly message: string;
-  /** For the response body. It names nothing internal. */
+  /** The error's `message`, and that of the response. It names nothing internal. */
   readonly publicMessage: string;
   readonly retryAfterMs?: number;
   readonly cause?: unknown;
@@ -35,6 +35,8 @@ export abstract class ResilienceError extends HttpException {
   readonly retryAfterMs: number | undefined;
   readonly kind: ErrorKind;
   readonly mayHaveActed: boolean;
+  /** What happened, for a log. Unlike `message`, it names methods and causes, so no client may see it. */
+  readonly detail: string;
 
   protected constructor(details: ErrorDetails) {
     const { code, status, publicMessage, cause } = details;
@@ -44,7 +46,7 @@ export abstract class ResilienceError extends HttpException {
     this.retryAfterMs = details.retryAfterMs;
     this.kind = details.kind ?? kindOf(status);
     this.mayHaveActed = details.mayHaveActed ?? false;
-    this.message = details.message;
+    this.detail = details.message;
   }
 
   /** `instanceof` also holds for an error from the package's other (ESM or CommonJS) copy. */
@@ -156,7 +158,9 @@ export function abortError(message: string): Error {
   return cancelled(new DOMException(message, 'AbortError'));
 }
 
+/** What a log should say of an error. */
 export function messageOf(error: unknown): string {
+  if (isResilienceError(error)) return error.detail;
   const message = guarded(() => (isObject(error) ? error.message : String(error)));
   return typeof message === 'string' ? message : 'unknown error';
 }

@@ -62,6 +62,18 @@ class Attempt extends Run {
       site.stats.attempts++;
       site.stats.latency.record(now - this.startedAt, now);
     }
+    const { finishedAttempts } = site.services;
+    if (finishedAttempts.size > 0 && !this.onAnswer) {
+      const failure = failed
+        ? { error: outcome, kind: site.services.recognise(outcome) ?? 'transient' }
+        : undefined;
+      finishedAttempts.notify({
+        method: site.label,
+        durationMs: now - this.startedAt,
+        at: now,
+        failure,
+      });
+    }
     if (!failed) {
       if (watchers) for (const doubt of watchers) doubt.attemptEnded();
       return outcome;

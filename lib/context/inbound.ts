@@ -62,6 +62,8 @@ export interface Inbound {
   readonly selection?: unknown;
   /** What is asked for, such as `GET /home?page=2`. */
   readonly target: string;
+  /** @internal Its route as the source has it, such as `GET /orders/:id`. */
+  readonly routeName?: string;
   /** @internal The application that serves it, where the transport knows. */
   readonly application?: ApplicationServices;
   /** A message has no headers, and its handler's arguments say what it is. */

@@ -69,3 +69,13 @@ export const measure: Policy = {
     return call.admit(hooks, invocationOf(call));
   },
 };
+
+/** Times a wait for a slot or a turn, if anything listens. */
+export function timeWait<T>(call: Call, wait: Promise<T>): Promise<T> {
+  const { finishedWaits } = invocationOf(call).site.services;
+  if (finishedWaits.size === 0) return wait;
+  const { now: from, label: method } = call;
+  return wait.finally(() => {
+    finishedWaits.notify({ method, durationMs: call.now - from });
+  });
+}

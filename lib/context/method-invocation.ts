@@ -76,7 +76,7 @@ export class MethodInvocation extends Invocation {
     const enclosing = around?.call as CallNode | undefined;
     this.operation = Operation.below(context, this);
     this.tenantSource = tenantSourceIn(context);
-    this.application = site.services.providerOf ? site.services : applicationIn(around);
+    this.application = site.services.providerOf ? site.services.root : applicationIn(around);
     if (enclosing) {
       this.inbound = invocationOf(enclosing).inbound;
     } else if (around?.inbound) {

@@ -24,6 +24,13 @@ export interface FinishedCall {
   readonly durationMs: number;
 }
 
+export interface FinishedAttempt {
+  readonly method: string;
+  readonly durationMs: number;
+  readonly at: number;
+  readonly failure: { readonly error: unknown; readonly kind: ErrorKind } | undefined;
+}
+
 export interface ProviderInfo {
   /** The name of its injection token. */
   readonly token: string;
@@ -37,6 +44,11 @@ const BUILT_IN_CLASSES = ['', 'Error', 'Object', 'AggregateError', 'SyntaxError'
 export class ApplicationServices implements Services {
   readonly events = this.listeners<PolicyEvent>();
   readonly finishedCalls = this.listeners<FinishedCall>();
+  readonly finishedAttempts = this.listeners<FinishedAttempt>();
+  /** Waits for a slot or a turn. */
+  readonly finishedWaits = this.listeners<{ method: string; durationMs: number }>();
+  /** The application's own, where these are a preset's. */
+  readonly root: ApplicationServices = this;
   readonly stop = this.listeners<undefined>();
   readonly close = this.listeners<undefined>();
   stopped = false;
@@ -53,8 +65,15 @@ export class ApplicationServices implements Services {
 
   constructor(readonly log = new ThrottledLog()) {}
 
+  /** The same services, with a preset's `classify` before the application's. */
+  classifying(own: NonNullable<ClassifierOptions['classify']>): ApplicationServices {
+    const classify: typeof own = (error) => own(error) ?? this.classifier.classify?.(error);
+    return Object.create(this, { classifier: { value: { ...this.classifier, classify } } }) as this;
+  }
+
   emit(event: PolicyEvent): void {
-    eventLines.get(event.type)?.(event as never, this.log);
+    const line = eventLines.get(event.type);
+    if (line) this.log.about(event as never, line);
     publish(event, (error) => {
       this.log.fault('A listener threw', error);
     });
@@ -97,11 +116,11 @@ export class ApplicationServices implements Services {
   }
 
   workBegan(): void {
-    this.pending++;
+    this.root.pending++;
   }
 
   workEnded(): void {
-    if (--this.pending === 0) this.becameIdle.notify(undefined);
+    if (--this.root.pending === 0) this.becameIdle.notify(undefined);
   }
 
   /** Resolves once no call is running and no result is waiting to be recorded. */

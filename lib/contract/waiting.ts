@@ -1,4 +1,5 @@
 import { CIRCUIT } from '../context/index.js';
+import { timeWait } from '../context/measure.js';
 import type { Call } from '../core/index.js';
 
 type Cleanup = () => void;
@@ -16,6 +17,14 @@ export function unlessCancelled<T>(call: Call, start: () => T | PromiseLike<T>):
 
 /** Waits in a queue. Gives nothing if there is no room, after `limitMs`, and at a shutdown. */
 export function queueUp<T>(
+  call: Call,
+  limitMs: number | undefined,
+  join: Join<T>,
+): Promise<T | undefined> {
+  return timeWait(call, waitFor(call, limitMs, join));
+}
+
+function waitFor<T>(
   call: Call,
   limitMs: number | undefined,
   join: Join<T>,
@@ -66,7 +75,7 @@ export async function sleep(
   ms: number,
   interrupt?: (wake: () => void) => Cleanup | undefined,
 ): Promise<boolean> {
-  const slept = await queueUp<boolean>(call, undefined, (finish) => {
+  const slept = await waitFor<boolean>(call, undefined, (finish) => {
     if (ms <= 0) {
       finish(true);
       return undefined;

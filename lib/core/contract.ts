@@ -162,6 +162,8 @@ export interface PolicyEvent {
   readonly policy: string;
   /** The partition, for a policy with `partitionBy`. */
   readonly partition?: string;
+  /** Set if the policy has `observe`, so that it only would have done this. */
+  readonly observed?: boolean;
 }
 
 /** Writes to Nest's logger, a few lines for each topic in 30 s at most. */

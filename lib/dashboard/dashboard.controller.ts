@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import {
   applyDecorators,
+  BadRequestException,
   Controller,
   ForbiddenException,
   Get,
@@ -15,7 +16,9 @@ import {
   VERSION_NEUTRAL,
 } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
+import { ResilienceConfigError } from '../classify/errors.js';
 import { CRITICAL } from '../nest/transports/http/route-priorities.js';
+import type { LiveChanges } from '../pipeline/live-changes.js';
 import type { Breaker } from '../policies/circuit-breaker/breaker.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
 import type { DashboardSettings } from './dashboard.options.js';
@@ -93,7 +96,43 @@ export function dashboardController(settings: DashboardSettings): Type {
       this.sendJson(response, { state: breaker.state });
     }
 
-    private breakerToChange(request: Request): Breaker {
+    @route
+    @Post('apply')
+    apply(@Req() request: Request, @Res() response: unknown): void {
+      this.change(request, response, (changes, query) => {
+        const timeout = {
+          attempt: query.get('attempt') ?? '',
+          total: query.get('total') ?? undefined,
+        };
+        changes.update(query.get('target') ?? '', { timeout });
+      });
+    }
+
+    @route
+    @Post('undo')
+    undo(@Req() request: Request, @Res() response: unknown): void {
+      this.change(request, response, (changes, query) => {
+        changes.undo(query.get('target') ?? '');
+      });
+    }
+
+    private change(
+      request: Request,
+      response: unknown,
+      change: (changes: LiveChanges, query: URLSearchParams) => void,
+    ): void {
+      this.permit(request);
+      try {
+        change(this.recorder.runtime.changes, queryOf(request));
+      } catch (error) {
+        throw error instanceof ResilienceConfigError
+          ? new BadRequestException(error.message)
+          : error;
+      }
+      this.sendJson(response, {});
+    }
+
+    private permit(request: Request): void {
       if (!settings.actions) {
         throw new ForbiddenException('The dashboard is read-only. Enable its `actions` option.');
       }
@@ -102,6 +141,10 @@ export function dashboardController(settings: DashboardSettings): Type {
       if (request.headers['x-requested-with'] === undefined) {
         throw new ForbiddenException('An action needs an X-Requested-With header.');
       }
+    }
+
+    private breakerToChange(request: Request): Breaker {
+      this.permit(request);
       const query = queryOf(request);
       const breaker = this.recorder.runtime.states
         .of(circuitBreaker)

@@ -11,7 +11,7 @@ export interface ResilienceDashboardOptions {
   guard: Guard | readonly Guard[];
   /** Where the page is served, below any global prefix. Default: `'resilience'`. */
   path?: string;
-  /** Whether operators may trip and reset breakers. Default: false. */
+  /** Whether operators may trip and reset breakers, and apply and undo timeouts. Default: false. */
   actions?: boolean | string;
   /** The modules that export what a guard class injects. Default: none. */
   imports?: ModuleMetadata['imports'];

@@ -1,11 +1,14 @@
 import { hostname } from 'node:os';
 import { kindOf } from '../pipeline/definitions.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
+import { EVERYTHING } from '../pipeline/overrides.js';
 import { methodSnapshot } from '../pipeline/snapshot.js';
 import { bulkhead } from '../policies/bulkhead/definition.js';
 import { circuitBreaker } from '../policies/circuit-breaker/definition.js';
+import { causeOf, latenciesOf, overridesOf } from './causes.js';
 import { breakerView, bulkheadView, summaryView } from './policy-views.js';
 import { INTERVAL_MS, type Recorder } from './recorder.js';
+import { RECENT_MS } from './tally.js';
 import { latencyView, misfits } from './timeout-advice.js';
 import type { DependencyView, Health, MethodView, Overview, Traffic } from './view.js';
 
@@ -61,11 +64,15 @@ function methodView(pipeline: Pipeline, recorder: Recorder): MethodView {
   const snapshot = methodSnapshot(pipeline);
   const traffic = recorder.traffic(pipeline);
   const { definitions } = recorder.runtime.configuration;
+  const latencies = latenciesOf(recorder.logOf(pipeline.label));
   return {
     name: snapshot.method,
     pipeline: snapshot.pipeline,
     traffic,
-    latency: latencyView(snapshot, !isTrouble(trafficHealth(traffic))),
+    latency:
+      latencies && latencyView(snapshot.pipeline, latencies, !isTrouble(trafficHealth(traffic))),
+    isDegraded: recorder.isDegraded(pipeline.label),
+    overrides: overridesOf(pipeline, recorder),
     fallbacks: recorder.recentFallbacks(snapshot.method),
     misfits: misfits(snapshot.pipeline, definitions),
   };
@@ -75,9 +82,15 @@ function isTrouble(health: Health): boolean {
   return health === 'failing' || health === 'degraded';
 }
 
-function healthOf({ breaker, bulkheads, others, methods }: Omit<DependencyView, 'health'>): Health {
+function healthOf({
+  breaker,
+  bulkheads,
+  others,
+  methods,
+}: Omit<DependencyView, 'health' | 'cause' | 'timeline'>): Health {
   const signs = methods.map(({ traffic }) => trafficHealth(traffic));
-  if (breaker && !breaker.partitioned && breaker.states[0]?.state === 'open') signs.push('failing');
+  // Half-open too: nothing has shown yet that it is back.
+  if (breaker && !breaker.partitioned && breaker.troubled > 0) signs.push('failing');
   if ([breaker, ...bulkheads, ...others].some((policy) => policy?.troubled)) signs.push('degraded');
   return WORST_FIRST.find((health) => signs.includes(health)) ?? 'idle';
 }
@@ -118,7 +131,17 @@ export function overview(recorder: Recorder, actions: boolean, filter: string): 
       others: others.filter((it) => usedAs(it.kind)(it)),
       methods: pipelines.map((pipeline) => methodView(pipeline, recorder)),
     };
-    return { ...parts, health: healthOf(parts) };
+    const { breaker } = parts;
+    const circuit = breaker?.partitioned || breaker?.observed ? undefined : breaker?.states[0];
+    return {
+      ...parts,
+      health: healthOf(parts),
+      cause: causeOf(
+        pipelines.map(({ label }) => recorder.logOf(label)),
+        circuit?.openForMs,
+      ),
+      timeline: recorder.timeline.of([EVERYTHING, ...pipelines.flatMap(({ names }) => names)]),
+    };
   });
 
   return {
@@ -128,6 +151,9 @@ export function overview(recorder: Recorder, actions: boolean, filter: string): 
     intervalMs: INTERVAL_MS,
     intervals: recorder.intervals,
     recentMs: recorder.recentMs,
+    windowMs: RECENT_MS,
+    hasFleet: configuration.distributedState !== undefined,
+    isOverloaded: recorder.runtime.services.impairments.has('overload'),
     dependencies: dependencies.sort((a, b) => rank(a) - rank(b) || byName.compare(a.name, b.name)),
   };
 }

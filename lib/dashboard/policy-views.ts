@@ -30,12 +30,14 @@ function policyView<State extends { identity: Identity }, View>(
     const key = state.identity.partition?.toLowerCase() ?? '';
     return { state, key, stress: stressOf(state), exact: Number(filter !== '' && key === filter) };
   });
+  const { observed } = policy.identity;
   const matching = all.filter(({ key }) => key.includes(filter));
   return {
     name: policy.identity.policy,
     partitioned: !policy.single,
     total: all.length,
-    troubled: all.filter(({ stress }) => stress >= TROUBLED).length,
+    ...(observed && { observed }),
+    troubled: observed ? 0 : all.filter(({ stress }) => stress >= TROUBLED).length,
     states: (matching.length > 0 ? matching : all)
       .sort((a, b) => b.exact - a.exact || b.stress - a.stress || order(a.key, b.key))
       .slice(0, MAX_PARTITIONS_SENT)
@@ -51,6 +53,7 @@ function circuitView(breaker: Breaker, recorder: Recorder): CircuitView {
     partition: identity.partition,
     state,
     reason: opening?.reason,
+    lastFailure: opening?.lastFailure,
     openForMs: opening && now() - opening.at,
     probeInMs: willProbe ? breaker.retryAfterMs(now()) : undefined,
   };
@@ -75,12 +78,13 @@ export function bulkheadView(bulkheads: Named<Slots>, filter: string): PolicyVie
     bulkheads,
     filter,
     ({ active, queued, saturated }) => (saturated ? TROUBLED : 1 - 1 / (1 + active + queued)),
-    ({ identity: { partition }, active, queued, limit, saturated }) => ({
+    ({ identity: { partition }, active, queued, limit, saturated, adaptive }) => ({
       partition,
       active,
       queued,
       limit,
       saturated,
+      baselineMs: adaptive?.baselineMs,
     }),
   );
 }

@@ -4,6 +4,8 @@ import { backgroundTimer, now } from '../core/clock.js';
 import type { ResilienceEvent } from '../pipeline/definitions.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { MethodLog } from './method-log.js';
+import { Timeline } from './timeline.js';
 import type { Counts, Series, Traffic } from './view.js';
 
 export const INTERVAL_MS = 5000;
@@ -24,6 +26,7 @@ interface Sample {
 
 interface Opening {
   readonly reason: string;
+  readonly lastFailure: string | undefined;
   readonly at: number;
 }
 
@@ -44,21 +47,38 @@ function totalsOf({ stats: { calls } }: Pipeline): Counts {
   };
 }
 
-/** Remembers the last five minutes. It samples counters, so a healthy call pays nothing for it. */
+const REFUSALS = ['circuit-rejected', 'bulkhead-rejected', 'rate-limited'];
+
+/** Remembers the last five minutes. */
 export class Recorder implements OnApplicationShutdown {
+  readonly timeline = new Timeline();
+  private readonly logs = new Map<string, MethodLog>();
   private readonly samples: Sample[] = [];
   private readonly openings = new LRUCache<string, Opening>({ max: MAX_OPENINGS });
   /** When each fallback last answered, by method and label. Both are fixed by the code. */
   private readonly answers = new Map<string, Map<string, number>>();
   /** Running totals, by method. */
   private readonly retries = new Map<string, number>();
-  private readonly stopListening: () => void;
+  private readonly stops: (() => void)[];
+  private closedAt = -Infinity;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(readonly runtime: Runtime) {
-    this.stopListening = runtime.services.events.add((event) => {
-      this.note(event as ResilienceEvent);
-    });
+    const { events, finishedAttempts } = runtime.services;
+    this.stops = [
+      events.add((event) => {
+        this.note(event as ResilienceEvent);
+      }),
+      finishedAttempts.add((attempt) => {
+        const kind = attempt.failure?.kind;
+        if (kind !== 'cancelled')
+          this.logOf(attempt.method).noteAttempt(
+            attempt,
+            (kind ?? 'permanent') === 'permanent',
+            attempt.at,
+          );
+      }),
+    ];
     this.sample();
   }
 
@@ -93,6 +113,21 @@ export class Recorder implements OnApplicationShutdown {
     return traffic;
   }
 
+  logOf(method: string): MethodLog {
+    let log = this.logs.get(method);
+    if (!log) this.logs.set(method, (log = new MethodLog()));
+    return log;
+  }
+
+  /** Whether a fallback has answered a moment ago, and nothing says that the trouble is over. */
+  isDegraded(method: string): boolean {
+    const latest = Math.max(...(this.answers.get(method)?.values() ?? []));
+    return (
+      latest >= Math.max(now() - INTERVAL_MS, this.closedAt) &&
+      latest >= this.logOf(method).answeredAt - 1000
+    );
+  }
+
   recentFallbacks(method: string): string[] {
     const answers = [...(this.answers.get(method) ?? [])];
     return answers.filter(([, at]) => at >= this.recentSince).map(([label]) => label);
@@ -105,7 +140,7 @@ export class Recorder implements OnApplicationShutdown {
 
   onApplicationShutdown(): void {
     clearTimeout(this.timer);
-    this.stopListening();
+    for (const stop of this.stops) stop();
   }
 
   private sample(): void {
@@ -118,17 +153,31 @@ export class Recorder implements OnApplicationShutdown {
   }
 
   private note(event: ResilienceEvent): void {
-    if (event.type === 'fallback') {
+    this.timeline.note(event);
+    if (REFUSALS.includes(event.type) && 'method' in event) {
+      const log = this.logOf(event.method);
+      if (event.observed) log.observed.add(event.type, now());
+      else log.noteTrouble(now());
+    } else if (event.type === 'timeout' && event.observed) {
+      this.logOf(event.method).observed.add(event.type, now());
+    } else if (event.type === 'fallback') {
       const labels = this.answers.get(event.method) ?? new Map<string, number>();
       this.answers.set(event.method, labels.set(event.label, now()));
     } else if (event.type === 'retry') {
       this.retries.set(event.method, (this.retries.get(event.method) ?? 0) + 1);
     } else if (event.type === 'circuit-open') {
-      // A partition may have been dropped while open, so only a failed probe continues an outage.
-      const earlier = event.reason === 'probe-failed' ? this.opening(event) : undefined;
-      this.openings.set(keyOf(event), { reason: event.reason, at: earlier?.at ?? now() });
+      // A partition may have been dropped while open, so failures of a closed one begin a new outage.
+      const earlier = ['probe-failed', 'manual'].includes(event.reason)
+        ? this.opening(event)
+        : undefined;
+      this.openings.set(keyOf(event), {
+        reason: event.reason,
+        lastFailure: event.lastFailure ?? earlier?.lastFailure,
+        at: earlier?.at ?? now(),
+      });
     } else if (event.type === 'circuit-closed') {
       this.openings.delete(keyOf(event));
+      this.closedAt = now();
     }
   }
 }

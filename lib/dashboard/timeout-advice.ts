@@ -1,5 +1,4 @@
 import { BUILT_IN, kindOf } from '../pipeline/definitions.js';
-import type { MethodSnapshot } from '../pipeline/snapshot.js';
 import { type BackoffSettings, grown } from '../support/time/backoff.js';
 import { isObject } from '../util/objects.js';
 import type { LatencyView, LinkView, Misfit } from './view.js';
@@ -81,20 +80,54 @@ function roundUp(ms: number): number {
   return magnitude * (ROUND_NUMBERS.find((round) => round * magnitude >= ms) ?? 10);
 }
 
-export function latencyView(
-  { pipeline, latencyMs, attempts }: MethodSnapshot,
-  healthy: boolean,
-): LatencyView | undefined {
-  if (!latencyMs) return undefined;
-  const { p50, p99 } = latencyMs;
+/** Recent figures, and those of a longer time that advice goes by. */
+export interface Latencies {
+  readonly p50: number;
+  readonly p99: number;
+  readonly usualP99: number;
+  readonly samples: number;
+  readonly hasTimeouts: boolean;
+}
+
+/** The total that leaves room for every attempt at this timeout, if the present one does not. */
+function totalFor(links: Links, attemptMs: number): number | undefined {
+  const changed = [
+    ...links.filter(({ kind }) => kind !== 'attemptTimeout'),
+    { kind: 'attemptTimeout', name: '', settings: { limit: attemptMs } },
+  ];
+  const needed = misfits(changed).find(({ what }) => what === 'retries');
+  return needed && roundUp(needed.needsMs);
+}
+
+export function latencyView(pipeline: Links, latencies: Latencies, healthy: boolean): LatencyView {
+  const { p50, p99, usualP99, samples, hasTimeouts } = latencies;
   const timeout = timeoutOf(pipeline);
   const suggest = (): LatencyView['suggestion'] => {
     if (timeout?.kind === 'learnt') return 'learnt';
     // Attempts that were cut hide how long they would have taken.
-    if (timeout && p99 >= timeout.ms) return 'cut-off';
+    if (timeout && hasTimeouts && p99 >= timeout.ms) return 'cut-off';
     if (!healthy) return 'unhealthy';
-    if (attempts < MIN_ATTEMPTS) return 'few-calls';
-    return Math.min(totalOf(pipeline), roundUp(Math.max(MIN_SUGGESTION_MS, p99 * HEADROOM)));
+    if (samples < MIN_ATTEMPTS) return 'few-calls';
+    return Math.min(
+      totalOf(pipeline),
+      roundUp(Math.max(MIN_SUGGESTION_MS, Math.max(p99, usualP99) * HEADROOM)),
+    );
   };
-  return { p50, p99, timeout, suggestion: suggest() };
+  const suggestion = suggest();
+  const suggestedTotal =
+    typeof suggestion === 'number' ? totalFor(pipeline, suggestion) : undefined;
+  const hangMs = bound(setting(pipeline, 'attemptTimeout', 'hangMs'), 'max');
+  // A percentile reads a little high, which must not put an answer past its timeout.
+  const most =
+    hasTimeouts || setting(pipeline, 'attemptTimeout', 'observe')
+      ? Infinity
+      : (timeout?.ms ?? Infinity);
+  return {
+    p50: Math.min(p50, most),
+    p99: Math.min(p99, most),
+    timeout,
+    suggestion,
+    suggestedTotal,
+    hangMs,
+  };
 }

@@ -20,12 +20,46 @@ export interface Traffic {
   readonly recentRetries: number;
 }
 
+export interface Counted {
+  readonly name: string;
+  readonly count: number;
+}
+
+export interface Moment {
+  readonly agoMs: number;
+  readonly text: string;
+}
+
+/** Settings that go before those in the source. */
+export interface OverrideView {
+  readonly target: string;
+  readonly stages: string;
+  /** One from the module's options cannot be undone. */
+  readonly isLive: boolean;
+  readonly expiresInMs?: number;
+}
+
+/** Why a dependency is in trouble, over the last `windowMs`. */
+export interface CauseView {
+  readonly sinceMs?: number;
+  readonly attempts: number;
+  /** Of failed attempts, those that a retry has hidden included. */
+  readonly errors: readonly Counted[];
+  readonly routes: readonly Counted[];
+  /** By the type of event: what policies with `observe` would have done. */
+  readonly observed: readonly Counted[];
+}
+
 export interface LatencyView {
   readonly p50: number;
   readonly p99: number;
   readonly timeout?: { readonly ms: number; readonly kind: 'attempt' | 'total' | 'learnt' };
   /** Milliseconds, or why there is none. */
   readonly suggestion: number | 'few-calls' | 'cut-off' | 'unhealthy' | 'learnt';
+  /** The total that the suggestion needs, if the present one is too short for it. */
+  readonly suggestedTotal?: number;
+  /** When a learnt timeout takes silence for a hang. */
+  readonly hangMs?: number;
 }
 
 /** Something that takes `needsMs`, inside a total timeout that is too short for it. */
@@ -40,8 +74,10 @@ export interface MethodView {
   readonly pipeline: readonly LinkView[];
   readonly traffic: Traffic;
   readonly latency?: LatencyView;
-  /** The labels of the fallbacks that are answering now. */
+  /** The labels of the fallbacks that have answered lately, and whether they still do. */
   readonly fallbacks: readonly string[];
+  readonly isDegraded: boolean;
+  readonly overrides: readonly OverrideView[];
   readonly misfits: readonly Misfit[];
 }
 
@@ -49,6 +85,7 @@ export interface CircuitView {
   readonly partition?: string;
   readonly state: 'closed' | 'open' | 'half-open';
   readonly reason?: string;
+  readonly lastFailure?: string;
   readonly openForMs?: number;
   readonly probeInMs?: number;
 }
@@ -59,6 +96,7 @@ export interface SlotsView {
   readonly queued: number;
   readonly limit: number;
   readonly saturated: boolean;
+  readonly baselineMs?: number;
 }
 
 /** The state of any other policy, as its definition sums it up. */
@@ -72,6 +110,7 @@ export interface SummaryView {
 export interface PolicyView<State> {
   readonly name: string;
   readonly partitioned: boolean;
+  readonly observed?: boolean;
   readonly total: number;
   /** How many are not closed, or are full. */
   readonly troubled: number;
@@ -85,6 +124,9 @@ export interface DependencyView {
   readonly bulkheads: readonly PolicyView<SlotsView>[];
   readonly others: readonly (PolicyView<SummaryView> & { readonly label: string })[];
   readonly methods: readonly MethodView[];
+  readonly cause: CauseView;
+  /** Newest first. */
+  readonly timeline: readonly Moment[];
 }
 
 export interface Overview {
@@ -93,6 +135,11 @@ export interface Overview {
   readonly intervalMs: number;
   readonly intervals: number;
   readonly recentMs: number;
+  /** What latencies and causes are taken over. */
+  readonly windowMs: number;
+  /** Whether a change reaches every instance. */
+  readonly hasFleet: boolean;
+  readonly isOverloaded: boolean;
   /** How each kind of link is worded. */
   readonly captions: Partial<Record<string, { readonly label: string; readonly value?: string }>>;
   /** Worst first. */

@@ -16,9 +16,14 @@ export interface Subject {
   readonly partition?: string;
 }
 
+export function subjectOf({ policy, partition }: Subject): Subject {
+  return partition === undefined ? { policy } : { policy, partition };
+}
+
 /** Things that may live on different servers. All breakers live together. */
 export type Place =
-  { readonly kind: 'breakers' } | { readonly kind: 'quota' | 'slots'; readonly subject: Subject };
+  | { readonly kind: 'breakers' | 'changes' }
+  | { readonly kind: 'quota' | 'slots'; readonly subject: Subject };
 
 export interface BreakerRules {
   readonly minimumCalls: number;
@@ -125,6 +130,13 @@ export interface SlotReply {
   readonly position: number | undefined;
 }
 
+/** A live change, as the fleet keeps it. */
+export interface SharedChange {
+  readonly target: string;
+  readonly text: string;
+  readonly ttlMs: number;
+}
+
 /** Where instances meet: a `RedisDistributedState`. Its methods are not for applications. */
 export interface DistributedState {
   /** How long a call waits for it before going on under local limits. */
@@ -141,6 +153,8 @@ export interface DistributedState {
   pauseTurns(subject: Subject, ms: number): Promise<unknown>;
   /** @internal */
   syncSlots(subject: Subject, request: SlotRequest): Promise<SlotReply>;
+  /** @internal Stores these, and gives all that have not expired. */
+  syncChanges(writes: readonly SharedChange[]): Promise<SharedChange[]>;
   /** @internal Resolves if that place can be written to. */
   ping(place: Place): Promise<unknown>;
 }

@@ -19,7 +19,8 @@ export type FleetEvent = PolicyEvent &
     | { readonly type: 'distributed-state-restored' }
   );
 
-const links = new WeakMap<Services, FleetLink>();
+/** By what all the services of one application have in common. */
+const links = new WeakMap<Services['close'], FleetLink>();
 
 /** The application's link, for a policy that is `distributed`. Nothing is sent until there is one. */
 export function fleetLinkFor(
@@ -28,8 +29,9 @@ export function fleetLinkFor(
   { distributedState }: { readonly distributedState?: DistributedState },
 ): FleetLink | undefined {
   if (!distributed || !distributedState) return undefined;
-  if (!links.has(services)) links.set(services, new FleetLink(distributedState, services));
-  return links.get(services);
+  const { close } = services;
+  if (!links.has(close)) links.set(close, new FleetLink(distributedState, services));
+  return links.get(close);
 }
 
 /** One application's way to the distributed state. While that is down, nobody waits for it. */

@@ -17,16 +17,18 @@ export function policyHealth(runtime: Runtime): Health {
   const statuses: Status[] = impairments.length > 0 ? ['degraded'] : [];
   const sections = runtime.inspect().map(({ inspection, all }): [string, unknown] => {
     const { section, health, trouble } = inspection;
-    const entries = all.map((states): [string, unknown] => {
-      const each = states.all();
-      const troubles = each.flatMap((state) => trouble?.status(state) ?? []);
-      statuses.push(worst(troubles));
-      const readings = states.single && inspection.read(states.single);
-      const details = readings
-        ? Object.fromEntries(health.map((field) => [field, readings[field]]))
-        : { partitions: each.length, ...(trouble && { [trouble.name]: troubles.length }) };
-      return [states.identity.policy, details];
-    });
+    const entries = all
+      .filter(({ identity }) => !identity.observed)
+      .map((states): [string, unknown] => {
+        const each = states.all();
+        const troubles = each.flatMap((state) => trouble?.status(state) ?? []);
+        statuses.push(worst(troubles));
+        const readings = states.single && inspection.read(states.single);
+        const details = readings
+          ? Object.fromEntries(health.map((field) => [field, readings[field]]))
+          : { partitions: each.length, ...(trouble && { [trouble.name]: troubles.length }) };
+        return [states.identity.policy, details];
+      });
     return [section, Object.fromEntries(entries)];
   });
   return {

@@ -11,20 +11,24 @@ import { standardStack } from './standard-stack.js';
 
 /** A client whose state is kept in `runtime`. `where` names it in configuration errors. */
 export function fetchOn(runtime: Runtime, options: FetchOptions, where: string): typeof fetch {
-  const { name, baseUrl, stages } = checkFetchOptions(options, runtime.configuration, where);
+  const { name, baseUrl, headers, declared } = checkFetchOptions(
+    options,
+    runtime.configuration,
+    where,
+  );
   if (runtime.pipelines.some(({ label }) => label === name)) {
     const problem =
       'a preset or another client has this name. Register a client once, ' +
       'and export ResilientHttpModule from that module.';
     throw new ResilienceConfigError(where, problem);
   }
-  const pipeline = new Pipeline(runtime.services, { label: name, own: { stages } }, standardStack);
+  const pipeline = new Pipeline(runtime.services, { label: name, own: declared }, standardStack);
   runtime.add([pipeline]);
   const replacedFetch = globalThis.fetch;
 
   const send: typeof fetch = (input, init) => {
     if (Exchange.isSending(input)) return replacedFetch(input, init);
-    const outgoing = new OutgoingRequest(input, init, baseUrl);
+    const outgoing = new OutgoingRequest(input, init, baseUrl, headers);
     if (outgoing.signal && !isAbortSignal(outgoing.signal)) {
       throw new TypeError(`${name}: "signal" must be an AbortSignal.`);
     }

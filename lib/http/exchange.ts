@@ -52,7 +52,9 @@ function limitSilence(
   { description, label, services }: Pipeline,
   cut: (reason: unknown) => void,
 ): Response {
-  if (!description.some(({ kind }) => kind.endsWith('Timeout'))) return response;
+  const timeout = description.find(({ kind }) => kind.endsWith('Timeout'));
+  if (!timeout) return response;
+  const observed = timeout.settings.observe === true;
   const given = description.find(({ kind }) => kind === 'idleTimeout')?.settings.limit;
   const timeoutMs = (given as number | undefined) ?? defaultIdleMs(response);
   return withIdleLimit(response, timeoutMs, () => {
@@ -62,8 +64,9 @@ function limitSilence(
       method: label,
       kind: 'idle',
       timeoutMs,
+      ...(observed && { observed }),
     } as PolicyEvent);
-    cut(new ResilienceTimeoutError(label, timeoutMs, true));
+    if (!observed) cut(new ResilienceTimeoutError(label, timeoutMs, true));
   });
 }
 

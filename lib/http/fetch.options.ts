@@ -5,6 +5,7 @@ import type { Configuration } from '../pipeline/module-options.js';
 import type { Declared } from '../pipeline/resolve-stages.js';
 import { anyStages, checkPreset, type Stages } from '../pipeline/stages.js';
 import { merge } from '../support/merge.js';
+import { guarded, isObject } from '../util/objects.js';
 import { flag, name, options, parse, parsed } from '../support/options.js';
 
 /**
@@ -16,12 +17,17 @@ export interface FetchOptions extends Omit<Stages, 'coalesce'> {
   name?: string;
   /** What relative URLs are appended to. Other origins get no custom headers. Default: none. */
   baseUrl?: string | URL;
+  /** A preset of the application, whose settings and state it shares. Default: none. */
+  preset?: string;
+  /** Sent with each request that does not set them itself; with a `baseUrl`, only there. Default: none. */
+  headers?: RequestInit['headers'];
 }
 
 export interface FetchSettings {
   readonly name: string;
   readonly baseUrl: URL | undefined;
-  readonly stages: Declared['stages'];
+  readonly headers: Headers | undefined;
+  readonly declared: Declared;
 }
 
 const STANDARD_TIMEOUTS = { total: '30s', attempt: '10s' };
@@ -36,29 +42,49 @@ const baseUrl = parsed(
   },
 );
 
-const ownEntries = { name: v.optional(name, 'fetch'), baseUrl: v.optional(baseUrl) };
+// Worded so that the value, which may be a secret, is not printed.
+const headers = v.pipe(
+  v.custom<RequestInit['headers']>(
+    (input) =>
+      isObject(input) &&
+      !Object.values(input).includes(undefined) &&
+      guarded(() => new Headers(input as never)) !== undefined,
+    'takes valid names, each with text as its value',
+  ),
+  v.transform((input) => new Headers(input)),
+  v.check(
+    (all) => !all.has('idempotency-key'),
+    'cannot have an Idempotency-Key, which is for one request',
+  ),
+);
+
+const ownEntries = {
+  name: v.optional(name, 'fetch'),
+  baseUrl: v.optional(baseUrl),
+  preset: v.optional(name),
+  headers: v.optional(headers),
+};
 
 function byOrigin(url: URL): string {
   return url.origin;
 }
 
-/** What is given beats the application's `defaults`, which beat the standard stack. */
+/** What is given beats the preset, then the application's `defaults`, which beat the standard stack. */
 export function checkFetchOptions(
   input: FetchOptions,
-  { definitions, defaults: { stages: defaults } }: Configuration,
+  { definitions, presets, defaults: { stages: defaults } }: Configuration,
   where: string,
 ): FetchSettings {
-  const { name, baseUrl, ...given } = parse(
+  const { name, baseUrl, preset, headers, ...given } = parse(
     options({ ...anyStages(definitions), ...ownEntries }),
     input,
     where,
   );
-  const stages = { ...checkPreset(definitions, given, where).stages };
-  if (input.retry !== false) stages.retry ??= {};
-  if (input.timeout !== false) {
-    stages.timeout = merge(STANDARD_TIMEOUTS, defaults.timeout, stages.timeout);
-  }
-  if (input.circuitBreaker !== false) {
+  const { stages: own, off = [] } = checkPreset(definitions, given, where);
+  const stages = { ...own };
+  const shared = presets.get(preset ?? '')?.stages ?? {};
+  for (const key of ['retry', 'timeout']) if (!shared[key]) stages[key] ??= {};
+  if (!off.includes('circuitBreaker') && !shared.circuitBreaker) {
     const { critical = false } = merge(defaults.circuitBreaker, stages.circuitBreaker);
     const isCritical = parse(flag, critical, where);
     if (isCritical && !baseUrl) {
@@ -76,5 +102,12 @@ export function checkFetchOptions(
     key,
     [stage],
   ]);
-  return { name, baseUrl, stages: Object.fromEntries(lists) };
+  const declared = {
+    stages: Object.fromEntries(lists),
+    off,
+    base: { timeout: STANDARD_TIMEOUTS },
+    ...(preset && { preset: { preset } }),
+  };
+  // The preset's own calls have its name.
+  return { name: name === preset ? `${name} client` : name, baseUrl, headers, declared };
 }

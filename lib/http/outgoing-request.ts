@@ -45,7 +45,12 @@ export class OutgoingRequest {
 
   private readonly source: Body;
 
-  constructor(input: FetchInput, init: RequestInit | undefined, baseUrl: URL | undefined) {
+  constructor(
+    input: FetchInput,
+    init: RequestInit | undefined,
+    baseUrl: URL | undefined,
+    defaults?: Headers,
+  ) {
     const { signal, body, ...fields } = fieldsOf(init);
     this.source = body;
     const original = (this.original = input instanceof Request ? input : undefined);
@@ -56,6 +61,9 @@ export class OutgoingRequest {
     this.url = new URL(request.url);
     this.isForeign = baseUrl !== undefined && baseUrl.origin !== this.url.origin;
     this.stripped = this.isForeign ? stripPrivateHeaders(request.headers) : [];
+    for (const [name, value] of defaults && !this.isForeign ? defaults : []) {
+      if (!request.headers.has(name)) request.headers.set(name, value);
+    }
 
     // A Request forgets its referrer when it is copied with changes.
     const { referrer, referrerPolicy } = original ?? request;

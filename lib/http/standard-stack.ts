@@ -51,9 +51,9 @@ const ADAPTERS: Partial<Record<string, Adapter>> = {
       const isSafe = settings.idempotent === true || isIdempotentMethod(request.method);
       return isSafe ? policy.intercept(call, next) : next(call);
     }),
-  // A critical breaker has no partitions, and speaks for the base URL's origin alone.
+  // A breaker without partitions speaks for the base URL's origin alone.
   circuitBreaker: (policy, settings) => (call, next) =>
-    settings.critical && exchangeOf(call).outgoing.isForeign
+    !settings.partitionBy && exchangeOf(call).outgoing.isForeign
       ? next(call)
       : policy.intercept(call, next),
 };

@@ -3,14 +3,17 @@ import { ResilienceConfigError } from '../classify/errors.js';
 import { invocationOf } from '../context/context-scope.js';
 import type { Method, MethodTraits } from '../contract/method.js';
 import { Pipeline } from '../pipeline/pipeline.js';
+import type { Declared } from '../pipeline/resolve-stages.js';
 import { Runtime } from '../pipeline/runtime.js';
 import type { AnyFunction } from '../util/objects.js';
 import {
   classDeclaration,
+  DECLARATION,
   declaredMethods,
   isOnlyDetached,
   type MethodDeclaration,
 } from './declaration.js';
+import { membersOf } from './decorators/create-decorator.js';
 import { ExecutionContextHost } from './internals/handlers.js';
 import { isScheduledOnce, traitsOf } from './internals/method-traits.js';
 import { describeRoute } from './internals/openapi.js';
@@ -45,6 +48,19 @@ function checkSignature(
         'Make it async and declare a Promise, or return an Observable.',
     );
   }
+}
+
+/** A method that is only reached through `super` has the class's policies around its override already. */
+function inheritedBy(type: Type, { key, holder }: MethodDeclaration): Declared | undefined {
+  const declared = classDeclaration(type);
+  if (!declared || typeof holder === 'function') return undefined;
+  const effective = Reflect.get(type.prototype as object, key) as AnyFunction;
+  if (effective !== Reflect.get(holder, key)) {
+    return !Reflect.hasMetadata(DECLARATION, effective) && traitsOf(holder, key).transport
+      ? declared
+      : undefined;
+  }
+  return membersOf(type).some(([, name]) => name === key) ? declared : undefined;
 }
 
 /** A runtime that makes pipelines for decorated methods. */
@@ -92,7 +108,7 @@ export class MethodRuntime extends Runtime {
         );
       }
       if (own.assumedOrder) this.services.log.stateChange(label, 'log', own.assumedOrder);
-      const inherited = method.transport && classDeclaration(type);
+      const inherited = inheritedBy(type, own);
       return {
         type,
         own,

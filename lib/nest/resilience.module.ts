@@ -8,8 +8,11 @@ import {
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { ResilienceModuleOptions } from '../pipeline/module-options.js';
+import { options as optionsSchema, parse, parsed } from '../support/options.js';
+import { isPlainObject } from '../util/objects.js';
 import { processWide } from '../util/process-wide.js';
 import { Application } from './application/application.js';
+import { FEATURE_PRESETS } from './application/feature-presets.js';
 import { Shutdown, SHUTDOWN } from './application/shutdown.js';
 import { RUNTIME } from './application/tokens.js';
 import { BINDING } from './binding.js';
@@ -35,6 +38,12 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
     .setFactoryMethodName('createResilienceOptions')
     .setExtras<unknown>(undefined, withServiceAliases)
     .build();
+
+const featureSchema = optionsSchema({
+  presets: parsed('an object with a preset under each name', (input) =>
+    isPlainObject(input) ? input : undefined,
+  ),
+});
 
 /** Options that are at hand from the start, and so apply even to calls made by other factories. */
 const READY_OPTIONS = Symbol('ready options');
@@ -87,6 +96,18 @@ export class ResilienceModule extends ConfigurableModuleClass {
     const module = super.forRoot(options);
     const ready = { provide: READY_OPTIONS, useValue: options };
     return { ...module, providers: [...(module.providers ?? []), ready] };
+  }
+
+  /** Lets a module bring its own presets. They are the whole application's, as those of `forRoot` are. */
+  static forFeature(feature: Required<Pick<ResilienceModuleOptions, 'presets'>>): DynamicModule {
+    const { presets } = parse(featureSchema, feature, 'ResilienceModule.forFeature');
+    // A class of its own, or Nest would take this for a second import.
+    @Module({})
+    class ResilienceFeatureModule {}
+    return {
+      module: ResilienceFeatureModule,
+      providers: [{ provide: FEATURE_PRESETS, useValue: presets }],
+    };
   }
 
   /** @internal Any later hook would come after the routes. */

@@ -6,6 +6,8 @@ import { type Tenant, tenantText } from '../context/tenant.js';
 import type { Erased } from '../contract/definition.js';
 import { execute, type Executor } from '../pipeline/compose.js';
 import type { ResilienceEvent } from '../pipeline/definitions.js';
+import type { LiveChange, UpdateOptions } from '../pipeline/live-changes.js';
+import type { Override } from '../pipeline/overrides.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import { type ResilienceSnapshot, snapshotOf } from '../pipeline/snapshot.js';
 import type { Preset } from '../pipeline/stages.js';
@@ -161,10 +163,20 @@ export class ResilienceService {
   }
 
   /**
-   * Changes a preset field by field, keeping its state and waiters; `false` turns a stage off.
-   * A bad update throws and changes nothing.
+   * Changes a `Class.method`, preset, named policy, HTTP client or `'*'` field by field, and keeps its
+   * state and waiters. `false` turns a stage off. A bad update throws and changes nothing.
    */
-  update(preset: string, stages: Preset): void {
-    this.runtime.update(preset, stages);
+  update(target: string, changes: Override & Preset, options?: UpdateOptions): void {
+    this.runtime.changes.update(target, changes, options);
+  }
+
+  /** Takes back every update of this target. */
+  undo(target: string): void {
+    this.runtime.changes.undo(target);
+  }
+
+  /** The updates that are in force. */
+  changes(): LiveChange[] {
+    return this.runtime.changes.list();
   }
 }

@@ -11,7 +11,7 @@ export function eventLabels(event: PolicyEvent): Attributes {
     const value: unknown = Reflect.get(event, key);
     if (typeof value === 'string') labels[key] = value;
   }
-  return labels;
+  return event.observed ? { ...labels, observed: 'true' } : labels;
 }
 
 function errorType(error: unknown): string {
@@ -30,5 +30,6 @@ export function addSpanEvent(event: PolicyEvent): void {
       attributes[`resilience.${key.replace(/[A-Z]/g, '_$&').toLowerCase()}`] = value;
     }
   }
+  if (event.observed) attributes['resilience.observed'] = true;
   span.addEvent(`resilience.${event.type}`, attributes);
 }

@@ -21,7 +21,7 @@ const INTAKE_MS = 25;
 const WINDOW_MS = 125;
 /** Code that has yet to be compiled is slow, and that passes. */
 const WARM_UP_MS = 2000;
-/** A window that is this late, and several requests' worth, was a pause. */
+/** A window that is this late, and not for its requests' work, was a pause. */
 const PAUSE_MS = 300;
 const MAX_WAITING = 50_000;
 /** Past this wait the newest go first, since their clients are the ones that will still be there. */
@@ -108,6 +108,7 @@ export class AdmissionQueue {
     const time = now();
     const isTakingIn = this.hasNewConnection && time - this.servedAt < INTAKE_MS;
     this.turnBeganAt = undefined;
+    this.pace.endTurn();
     this.hasNewConnection = false;
     if (this.size > 0 && isTakingIn) setImmediate(this.endTurn);
     else void this.serve(time);
@@ -128,7 +129,7 @@ export class AdmissionQueue {
     this.servedAt = now();
     this.isScheduled = this.size > 0;
     if (!this.isScheduled) this.backlog.reset();
-    else if (isPaced) backgroundTimer(1, this.endTurn);
+    else if (isPaced && this.pace.isLimited) backgroundTimer(1, this.endTurn);
     else setImmediate(this.endTurn);
   }
 
@@ -150,7 +151,7 @@ export class AdmissionQueue {
     backgroundTimer(WINDOW_MS, () => {
       const end = now();
       const lagMs = end - time - WINDOW_MS;
-      if (lagMs > Math.max(PAUSE_MS, 4 / this.pace.capacity) && !this.wasLate) {
+      if (lagMs > PAUSE_MS && !this.wasLate && !this.pace.explains(lagMs)) {
         this.excusedUntil = Math.max(this.excusedUntil ?? 0, end + lagMs / 2 + WINDOW_MS * 4);
       }
       this.wasLate = lagMs > PAUSE_MS;

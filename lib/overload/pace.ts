@@ -18,6 +18,7 @@ export class Pace {
   capacity = 0;
   private perMs = Infinity;
   private tokens = 0;
+  private takenInTurn = 0;
   private filledAt = 0;
   private finished = 0;
   private usage = performance.eventLoopUtilization();
@@ -27,9 +28,24 @@ export class Pace {
     this.finished++;
   };
 
+  get isLimited(): boolean {
+    return this.perMs < Infinity;
+  }
+
+  endTurn(): void {
+    this.takenInTurn = 0;
+  }
+
+  /** Whether the responses of this window, and a few that are still to come, account for half of this time. */
+  explains(ms: number): boolean {
+    return (this.finished + 2) / this.capacity >= ms / 2;
+  }
+
   tryTake(time: number): boolean {
     const { perMs } = this;
-    if (perMs === Infinity) return true;
+    const isTurnFull =
+      this.capacity > 0 && ++this.takenInTurn > Math.max(SMALLEST_BURST, this.capacity * BURST_MS);
+    if (isTurnFull || perMs === Infinity) return !isTurnFull;
     const most = Math.max(SMALLEST_BURST, perMs * BURST_MS);
     this.tokens = Math.min(most, this.tokens + (time - this.filledAt) * perMs);
     this.filledAt = time;

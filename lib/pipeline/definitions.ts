@@ -21,6 +21,7 @@ import { retry } from '../policies/retry/definition.js';
 import type { RetryEvent } from '../policies/retry/retry.events.js';
 import type { TimeoutEvent } from '../policies/timeout/countdown.js';
 import { attemptTimeout, idleTimeout, totalTimeout } from '../policies/timeout/definition.js';
+import type { ChangeEvent } from './live-changes.js';
 
 /** This is the pipeline's order, outermost first. */
 export const BUILT_IN: readonly PolicyDefinition[] = [
@@ -55,7 +56,8 @@ export type ResilienceEvent =
   | BreakerEvent
   | FleetEvent
   | MessageEvent
-  | OverloadEvent;
+  | OverloadEvent
+  | ChangeEvent;
 
 export function kindOf({ kind, key }: PolicyDefinition): string {
   return kind ?? key;

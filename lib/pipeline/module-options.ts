@@ -14,6 +14,7 @@ import {
 import { callback, flag, name, options, parse, parsed } from '../support/options.js';
 import { isObject, isPlainObject } from '../util/objects.js';
 import { BUILT_IN, withDefinitions } from './definitions.js';
+import { checkOverride, type NamedLayer, type Override } from './overrides.js';
 import { anyStages, checkPreset, type Layer, type Preset, type Stages } from './stages.js';
 
 export interface ResilienceModuleOptions extends ClassifierOptions {
@@ -21,6 +22,8 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   defaults?: Stages;
   /** One entry for each dependency, for `@Resilience(name)`. Default: none. */
   presets?: Record<string, Preset>;
+  /** Changes by `Class.method`, preset, policy, HTTP client or `'*'`, which beat all else. Default: none. */
+  overrides?: Record<string, Override | undefined>;
   /** Whose request it is, for idempotency keys and stale results. Default: `request.user`'s id. */
   scope?: ScopeFunction;
   /** Whose work it is. Keys and stale results are kept apart by it. Default: none. */
@@ -39,11 +42,17 @@ export interface ResilienceModuleOptions extends ClassifierOptions {
   definitions?: readonly PolicyDefinition[];
 }
 
-export interface Configuration extends Omit<ResilienceModuleOptions, 'defaults' | 'presets'> {
+export interface Configuration extends Omit<
+  ResilienceModuleOptions,
+  'defaults' | 'presets' | 'overrides'
+> {
   /** The built-in ones too, outermost first. */
   readonly definitions: readonly PolicyDefinition[];
   readonly defaults: Layer;
   readonly presets: ReadonlyMap<string, Layer>;
+  readonly overrides: readonly NamedLayer[];
+  /** Those that were made while it runs. */
+  readonly live: readonly NamedLayer[];
   /** For a plain `new Service()`, as in a unit test, where `distributed` has nothing to span. */
   readonly isOutsideApplication?: boolean;
 }
@@ -62,6 +71,7 @@ const moduleSchema = options({
     ),
   ),
   presets: v.optional(v.custom(isPlainObject, 'must be an object with a preset under each name')),
+  overrides: v.optional(v.custom(isPlainObject, 'must be an object with changes under each name')),
   permanentErrors: v.optional(classList),
   classify: v.optional(callback()),
   scope: v.optional(callback()),
@@ -100,5 +110,11 @@ export function checkModuleOptions(moduleOptions: ResilienceModuleOptions = {}):
     definitions,
     defaults: checkPreset(definitions, moduleOptions.defaults ?? {}, `${where}: defaults`),
     presets: new Map(presets),
+    overrides: Object.entries(moduleOptions.overrides ?? {}).flatMap(([target, override]) =>
+      override === undefined
+        ? []
+        : checkOverride(definitions, target, override, `${where}: overrides['${target}']`),
+    ),
+    live: [],
   };
 }

@@ -42,6 +42,8 @@ export class Pipeline implements MethodSite {
   readonly label: string;
   readonly isHandler: boolean;
   readonly isDetached: boolean | undefined;
+  /** What an override or a test's fault can call it. */
+  names: readonly string[] = [];
   needsContext = true;
   stats = new MethodStats();
   run: Next = chain([]);
@@ -50,7 +52,7 @@ export class Pipeline implements MethodSite {
   private builtFrom: { stages: unknown; extras: unknown[] } | undefined;
 
   constructor(
-    readonly services: ApplicationServices,
+    public services: ApplicationServices,
     readonly request: StageRequest,
     /** Reorders or wraps the links, where the usual chain does not fit. */
     private readonly arrange = (links: BuiltLink[]): BuiltLink[] => links,
@@ -78,16 +80,18 @@ export class Pipeline implements MethodSite {
   }
 
   /** Does nothing if nothing has changed. Calls in flight finish on the chain they began on. */
-  build({ stages, policies }: ResolvedStages, builder: Builder): void {
+  build({ stages, policies, classify }: ResolvedStages, builder: Builder): void {
     const { outermost } = builder;
     const from = {
       stages: stages.map(({ definition, name, options }) => [definition, name, options]),
-      extras: [policies, outermost],
+      extras: [policies, outermost, classify],
     };
     const isSame = this.builtFrom?.extras.every((it, index) => it === from.extras[index]);
     if (isSame && isDeepStrictEqual(this.builtFrom?.stages, from.stages)) return;
 
     this.builtFrom = undefined;
+    const { root } = this.services;
+    this.services = classify ? root.classifying(classify) : root;
     const links = this.arrange([
       ...stages.flatMap((stage) => this.link(stage, stages, builder) ?? []),
       ...(policies ?? []).map((policy) => ({

@@ -17,6 +17,9 @@ export interface Declared {
   definitions?: PolicyDefinition[];
   /** Without the name of a preset, it is the learnt one. */
   preset?: { readonly preset?: string; readonly name?: string };
+  /** For an HTTP client: the stages of its preset that it does without, and what lies below all settings. */
+  off?: readonly string[];
+  base?: Layer['stages'];
   priority?: PriorityLevel;
   cancelOn?: CancelOnOptions;
   detached?: boolean;
@@ -38,7 +41,7 @@ export interface ResolvedStage {
   readonly name: string;
   readonly where: string;
   /** It only names a state, and takes that state's settings from wherever they are given. */
-  readonly isReference: boolean;
+  isReference: boolean;
   /** Every layer merged, as the user wrote it. */
   options: Options;
   /** The same, parsed and with defaults. */
@@ -48,6 +51,7 @@ export interface ResolvedStage {
 export interface ResolvedStages {
   readonly stages: ResolvedStage[];
   readonly policies: readonly Policy[] | undefined;
+  readonly classify: Layer['classify'];
   readonly warnings: string[];
 }
 
@@ -74,6 +78,7 @@ function stagesOf(
   defaults: Layer,
 ): ResolvedStage[] {
   const { key, decorator, state } = definition;
+  if (own.off?.includes(key)) return [];
   const fromPreset = preset.stages[key];
   const written =
     own.stages[key] ?? (own.preset && fromPreset ? undefined : inherited?.stages[key]);
@@ -93,7 +98,7 @@ function stagesOf(
     const layers = [defaults.stages[key], isReference && !state?.only ? undefined : fromPreset];
     const options = definition.decoratorOnly
       ? entry
-      : merge(...(isLearnt ? layers.reverse() : layers), given);
+      : merge(own.base?.[key], ...(isLearnt ? layers.reverse() : layers), given);
     return {
       definition,
       name: typeof name === 'string' ? name : sharedName || label,
@@ -130,7 +135,7 @@ export function resolveStages(request: StageRequest, configuration: Configuratio
       warnings.push(`${label} is left without the ${key} of its class or preset: ${objection}`);
     return !objection;
   });
-  return { stages, policies: preset.policies, warnings };
+  return { stages, policies: preset.policies, classify: preset.classify, warnings };
 }
 
 /** Whether an option describes the shared state, rather than one method's use of it. */

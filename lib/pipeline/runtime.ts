@@ -8,19 +8,42 @@ import type {
   Subject,
 } from '../contract/definition.js';
 import type { Policy } from '../core/contract.js';
+import { Listeners } from '../support/collections/listeners.js';
 import { merge } from '../support/merge.js';
+import { ignore, isPlainObject } from '../util/objects.js';
 import { kindOf, withDefinitions } from './definitions.js';
+import { type LiveChange, LiveChanges } from './live-changes.js';
 import type { Configuration } from './module-options.js';
+import { namesOf } from './names.js';
+import {
+  applyOverrides,
+  checkOverride,
+  type NamedLayer,
+  type Override,
+  refuseUnsafe,
+} from './overrides.js';
 import { type Builder, Pipeline } from './pipeline.js';
-import { resolveStages } from './resolve-stages.js';
+import { type ResolvedStage, resolveStages } from './resolve-stages.js';
 import { type AnyStates, checkSharedState, SharedStates } from './shared-states.js';
-import { checkPreset, type Preset } from './stages.js';
+import { checkPreset, type Layer } from './stages.js';
+
+function updated(preset: Layer, { stages, off = [], policies, classify }: Layer): Layer {
+  const merged = Object.entries(merge(preset.stages, stages)).filter(([key]) => !off.includes(key));
+  return {
+    stages: Object.fromEntries(merged) as Layer['stages'],
+    policies: policies ?? preset.policies,
+    classify: classify ?? preset.classify,
+  };
+}
 
 /** All pipelines and state of one application, or of one instance or client that has none. */
 export class Runtime implements Builder {
   readonly states: SharedStates;
   readonly moduleOptions: Options;
   readonly shared = new Map<string, unknown>();
+  readonly changes = new LiveChanges(this);
+  /** Tells that pipelines were added or changed. */
+  readonly rebuilt = new Listeners<undefined>(ignore);
   outermost: Policy | undefined;
   /** Every method's pipeline, every client's and every preset's. */
   pipelines: readonly Pipeline[];
@@ -64,21 +87,39 @@ export class Runtime implements Builder {
     this.build([...this.pipelines, ...pipelines], { ...this.configuration, definitions });
   }
 
-  /** Changes a preset field by field. `false` turns a stage off. */
-  update(name: string, changes: Preset): void {
-    this.presetPipeline(name);
+  /** Every name that an override or an update can have as its target. */
+  get names(): string[] {
+    return this.pipelines.flatMap(({ names }) => names);
+  }
+
+  /** Throws for changes that are wrong by themselves. */
+  checkUpdate(target: string, changes: object): Layer {
     const { definitions } = this.configuration;
-    const presets = new Map(this.configuration.presets);
-    const changed = checkPreset(definitions, changes, `update of ${name}`);
-    const stages = merge(presets.get(name)?.stages, changed.stages) as Record<
-      string,
-      Options | undefined
-    >;
-    for (const [key, value] of Object.entries(changes))
-      if (value === false) stages[key] = undefined;
-    presets.set(name, { stages, policies: changed.policies ?? presets.get(name)?.policies });
+    const where = `update of ${target}`;
+    if (!this.byPreset.has(target)) return checkOverride(definitions, target, changes, where);
+    if (!isPlainObject(changes)) return checkPreset(definitions, changes, where);
+    refuseUnsafe(changes, where);
+    const { fallback, ...preset } = changes as Override;
+    checkOverride(definitions, target, { fallback }, where);
+    return checkPreset(definitions, preset, where);
+  }
+
+  /** Makes these the live changes. If they do not fit together, it throws and nothing changes. */
+  applyChanges(changes: ReadonlyMap<string, Pick<LiveChange, 'updates'>>): void {
+    const presets = new Map(this.initialPresets);
+    const live: NamedLayer[] = [];
+    for (const [target, { updates }] of changes) {
+      for (const update of updates) {
+        const preset = presets.get(target);
+        if (preset) presets.set(target, updated(preset, this.checkUpdate(target, update)));
+        const override = preset ? { fallback: update.fallback as Override['fallback'] } : update;
+        live.push(
+          checkOverride(this.configuration.definitions, target, override, `update of ${target}`),
+        );
+      }
+    }
     try {
-      this.build(this.pipelines, { ...this.configuration, presets });
+      this.build(this.pipelines, { ...this.configuration, presets, live });
     } catch (error) {
       // A definition's `create` may have thrown after other pipelines were built.
       this.build(this.pipelines, this.configuration);
@@ -89,9 +130,10 @@ export class Runtime implements Builder {
   /** Back to how it was at boot, except for what a store of the user's own holds. */
   reset(): void {
     this.shared.clear();
+    this.changes.clear();
     this.states.keepOnly([]);
     for (const pipeline of this.pipelines) pipeline.reset();
-    this.build(this.pipelines, { ...this.configuration, presets: this.initialPresets });
+    this.applyChanges(new Map());
   }
 
   async erase(subject: Subject): Promise<Erased> {
@@ -110,6 +152,7 @@ export class Runtime implements Builder {
 
   close(): void {
     this.services.close.notify(undefined);
+    this.changes.clear();
     this.states.dispose();
   }
 
@@ -125,19 +168,29 @@ export class Runtime implements Builder {
 
   /** Checks all settings before it changes anything. */
   private build(pipelines: readonly Pipeline[], configuration: Configuration): void {
-    const plans = pipelines.map((pipeline) => ({
-      pipeline,
-      resolved: resolveStages(pipeline.request, configuration),
-    }));
-    const stages = plans.flatMap(({ resolved }) => resolved.stages);
-    checkSharedState(stages, configuration, this.services);
+    const plans = pipelines.map((pipeline) => {
+      const { request } = pipeline;
+      const resolved = resolveStages(request, configuration);
+      return { pipeline, request, resolved, names: namesOf(request, resolved.stages) };
+    });
+    const allStages = (): ResolvedStage[] => plans.flatMap(({ resolved }) => resolved.stages);
+    checkSharedState(allStages(), configuration, this.services);
+    const groups = [configuration.overrides, configuration.live];
+    if (groups.flat().length > 0) {
+      // Each has the settings of its name by now, and an override must not be replaced by those.
+      for (const stage of allStages()) stage.isReference = false;
+      applyOverrides(plans, groups, configuration);
+      checkSharedState(allStages(), configuration, this.services);
+    }
 
-    for (const { pipeline, resolved } of plans) {
+    for (const { pipeline, resolved, names } of plans) {
+      pipeline.names = names;
       pipeline.build(resolved, this);
       for (const warning of resolved.warnings) this.services.log.warnOnce(warning);
     }
     this.configuration = configuration;
     this.pipelines = pipelines;
-    this.states.keepOnly(stages);
+    this.states.keepOnly(allStages());
+    this.rebuilt.notify(undefined);
   }
 }

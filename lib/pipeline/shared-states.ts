@@ -20,7 +20,7 @@ export const NEEDS_DISTRIBUTED_STATE =
 
 export type AnyStates = Partitions<SharingSettings, State<SharingSettings>>;
 
-function stateId({ definition, name }: ResolvedStage): string {
+export function stateId({ definition, name }: ResolvedStage): string {
   return `${definition.key} ${name}`;
 }
 
@@ -86,7 +86,8 @@ export function createStates(
 ): AnyStates | undefined {
   const create = (own: SharingSettings, whose: Identity): State<SharingSettings> =>
     state?.create(own, whose, moduleOptions) as State<SharingSettings>;
-  return state && new Partitions(create, settings as unknown as SharingSettings, identity);
+  const whose = settings.observe ? { ...identity, observed: true } : identity;
+  return state && new Partitions(create, settings as unknown as SharingSettings, whose);
 }
 
 /** The breakers, bulkheads, limits and budgets of one application, by name. */
@@ -100,8 +101,9 @@ export class SharedStates {
     const { definition, name } = stage;
     const settings = stage.settings as unknown as SharingSettings;
     const known = this.byId.get(stateId(stage))?.states;
-    const { partitionBy, distributed } = known?.settings ?? settings;
-    if (known && !partitionBy === !settings.partitionBy && distributed === settings.distributed) {
+    const { partitionBy, distributed, observe } = known?.settings ?? settings;
+    const isAlike = distributed === settings.distributed && observe === settings.observe;
+    if (known && !partitionBy === !settings.partitionBy && isAlike) {
       known.configure(settings);
       return known;
     }

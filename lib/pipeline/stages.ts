@@ -1,5 +1,6 @@
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../classify/errors.js';
+import type { ClassifierOptions } from '../context/services.js';
 import type { Options, PolicyDefinition } from '../contract/definition.js';
 import type { Policy } from '../core/contract.js';
 import type { BulkheadOptions } from '../policies/bulkhead/bulkhead.options.js';
@@ -11,7 +12,9 @@ import type { RetryOptions } from '../policies/retry/retry.options.js';
 import type { TimeoutOptions } from '../policies/timeout/timeout.options.js';
 import { merge } from '../support/merge.js';
 import {
+  callback,
   type Duration,
+  flag,
   type Numeric,
   options,
   parse,
@@ -20,6 +23,9 @@ import {
 } from '../support/options.js';
 import { isObject } from '../util/objects.js';
 
+/** `true` or `false`, or their text. */
+export type Switch = boolean | string;
+
 type Unnamed<Options> = Omit<Options, 'name'>;
 
 /** Settings for each stage of the pipeline. `true` turns a stage on with its defaults. */
@@ -27,15 +33,15 @@ export interface Stages {
   /** As for `@Timeout`: a bare duration is per attempt. Default: off, except in a fetch client. */
   timeout?: Duration | TimeoutOptions | boolean;
   /** As for `@Coalesce`. A fetch client has no such stage. Default: off. */
-  coalesce?: CoalesceOptions | boolean;
+  coalesce?: CoalesceOptions | Switch;
   /** As for `@Retry`: a bare number is `attempts`. Default: off, except in a fetch client. */
   retry?: Numeric | Unnamed<RetryOptions> | boolean;
   /** As for `@Hedge`: a bare duration is `delay`. Default: off. */
   hedge?: Duration | Unnamed<HedgeOptions> | boolean;
   /** As for `@CircuitBreaker`. Default: off, except in a fetch client. */
-  circuitBreaker?: Unnamed<CircuitBreakerOptions> | boolean;
+  circuitBreaker?: Unnamed<CircuitBreakerOptions> | Switch;
   /** As for `@OutboundRateLimit`. Default: off. */
-  outboundRateLimit?: Unnamed<OutboundRateLimitOptions> | boolean;
+  outboundRateLimit?: Unnamed<OutboundRateLimitOptions> | Switch;
   /** As for `@Bulkhead`: a bare number is `maxConcurrent`. Default: off. */
   bulkhead?: Numeric | Unnamed<BulkheadOptions> | boolean;
 }
@@ -44,12 +50,17 @@ export interface Stages {
 export interface Preset extends Stages {
   /** Your own policies. They run in each attempt, inside its timeout. Default: none. */
   policies?: readonly Policy[];
+  /** As the module's, and asked before it, for this dependency's errors. Default: none. */
+  classify?: ClassifierOptions['classify'];
 }
 
 /** Stages that have been checked and spelt out. One that is off is absent. */
 export interface Layer {
   readonly stages: Readonly<Record<string, Options | undefined>>;
   readonly policies?: readonly Policy[];
+  readonly classify?: ClassifierOptions['classify'];
+  /** The keys of the stages that were given as `false`. */
+  readonly off?: readonly string[];
 }
 
 export function isPolicy(value: unknown): value is Policy {
@@ -90,17 +101,29 @@ export function checkStage(definition: PolicyDefinition, input: unknown, where: 
   return merge(expanded as object);
 }
 
+/** The environment gives `true` and `false` as text. */
+export function asSwitch(input: unknown): unknown {
+  const result = v.safeParse(flag, input);
+  return result.success ? result.output : input;
+}
+
 export function checkPreset(
   definitions: readonly PolicyDefinition[],
   preset: Preset,
   where: string,
 ): Layer {
-  const schema = options({ ...anyStages(definitions), policies: v.optional(policyList) });
-  const { policies } = parse(schema, preset, where);
+  const schema = options({
+    ...anyStages(definitions),
+    policies: v.optional(policyList),
+    classify: v.optional(callback<NonNullable<Preset['classify']>>()),
+  });
+  const { policies, classify } = parse(schema, preset, where);
   const stages: Record<string, Options> = {};
+  const off = new Set<string>();
   for (const definition of definitions) {
     const { key } = definition;
-    const input: unknown = Reflect.get(preset, key);
+    const input = asSwitch(Reflect.get(preset, key));
+    if (input === false) off.add(key);
     if (input === undefined || input === false) continue;
     if ('name' in (stages[key] = checkStage(definition, input, `${where}.${key}`))) {
       const problem =
@@ -108,5 +131,21 @@ export function checkPreset(
       throw new ResilienceConfigError(`${where}.${key}`, problem);
     }
   }
-  return { stages, policies: policies && [...policies] };
+  return { stages, policies: policies && [...policies], classify, off: [...off] };
+}
+
+/** The same changes with no short forms, so that they merge field by field. */
+export function spellOut(definitions: readonly PolicyDefinition[], changes: object): Options {
+  return merge(
+    Object.fromEntries(
+      Object.entries(changes).map(([key, given]): [string, unknown] => {
+        const definition = definitions.find((it) => it.key === key && !it.decoratorOnly);
+        const input = asSwitch(given);
+        return [
+          key,
+          definition && input !== false && input !== undefined ? expand(definition, input) : input,
+        ];
+      }),
+    ),
+  );
 }

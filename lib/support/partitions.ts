@@ -69,6 +69,7 @@ export interface SharingSettings {
   readonly partitionBy?: PartitionBy;
   readonly maxPartitions: number;
   readonly distributed?: boolean;
+  readonly observe?: boolean;
 }
 
 /** Which state this is, and where it reports. */
@@ -76,6 +77,7 @@ export interface Identity {
   readonly services: Services;
   readonly policy: string;
   readonly partition?: string;
+  readonly observed?: boolean;
 }
 
 /** A breaker, bulkhead, limit or budget. */
@@ -88,8 +90,9 @@ export interface State<Settings> {
 }
 
 /** The part of an event that says whose it is. */
-export function named({ policy, partition }: Identity): Omit<PolicyEvent, 'type'> {
-  return partition === undefined ? { policy } : { policy, partition };
+export function named({ policy, partition, observed }: Identity): Omit<PolicyEvent, 'type'> {
+  const whose = partition === undefined ? { policy } : { policy, partition };
+  return observed ? { ...whose, observed } : whose;
 }
 
 /** How many partitions a new key may cost to scan, on average. A full scan for each would stall the process. */

@@ -4,6 +4,7 @@ import { BACKOFF } from '../context/shared-keys.js';
 import type { Call, Work } from '../core/contract.js';
 import { RUNTIME } from '../nest/application/tokens.js';
 import type { ResilienceEvent } from '../pipeline/definitions.js';
+import { checkName } from '../pipeline/names.js';
 import type { Runtime } from '../pipeline/runtime.js';
 import { duration, type Duration, parse } from '../support/options.js';
 import { guarded } from '../util/objects.js';
@@ -17,7 +18,6 @@ import {
   type HangOptions,
   hangSchema,
 } from './fault.options.js';
-import { checkTarget, namesOf } from './targets.js';
 
 const MAX_EVENTS = 100_000;
 
@@ -102,13 +102,17 @@ export class ResilienceTestKit {
   }
 
   private add(where: string, fault: InjectedFault): Fault {
-    checkTarget(where, fault.target, this.runtime.pipelines);
+    // A fault that can strike nothing would let a test pass without testing anything.
+    const advice = 'The methods of a provider that a factory makes are known after init().';
+    checkName(where, fault.target, this.runtime.names, advice);
     this.faults.push(fault);
     return fault;
   }
 
   private withFaults(call: Call, work: Work): unknown {
-    const names = this.runtime.pipelines.filter((it) => it.label === call.label).flatMap(namesOf);
+    const names = this.runtime.pipelines
+      .filter((it) => it.label === call.label)
+      .flatMap((it) => it.names);
     return this.faults
       .filter(({ target }) => names.includes(target))
       .reduceRight(

@@ -8,6 +8,5 @@ app.enableShutdownHooks();
 await app.listen(config.port, config.host);
 
 const url = await app.getUrl();
-Logger.log(`The shop is open at ${url}/home`, 'Shop');
+Logger.log(`The shop is open at ${url}${config.backendUrls ? '/home' : ''}`, 'Shop');
 Logger.log(`Watch it at ${url}/resilience`, 'Shop');
-if (!config.backendUrls) Logger.log(`Break it at ${url}/switches`, 'Shop');

@@ -145,6 +145,39 @@ describe('the dashboard’s data', () => {
     expect(latency()?.suggestion).toBe('cut-off');
   });
 
+  it('gives no figure or advice from quick failures, or from long ago', async () => {
+    const { dependency, backends } = await watch();
+    const latency = () => dependency('archive').methods[0]!.latency;
+    for (let n = 0; n < 150; n++) await times(1, () => backends.store(fail));
+    expect(latency()).toBeUndefined();
+    await backends.store();
+    expect(latency()?.p50).toBeLessThan(1);
+    await advance(20_000);
+    expect(latency()).toBeUndefined();
+  });
+
+  it('has a dependency failing since one time, through probes and a trip', async () => {
+    const { dependency, resilience } = await watch({
+      presets: { ...presets, api: { circuitBreaker: { minimumCalls: 1 } } },
+    });
+    const refuse = () =>
+      Promise.reject(Object.assign(new Error('secret'), { code: 'ECONNREFUSED' }));
+    await times(1, () => resilience.preset('api').execute(refuse));
+    await advance(31_000);
+    expect(dependency('api')).toMatchObject({ health: 'failing', cause: { sinceMs: 31_000 } });
+    await times(1, () => resilience.preset('api').execute(refuse));
+    resilience.circuitBreaker('api').trip();
+    await advance(1000);
+    expect(dependency('api')).toMatchObject({
+      cause: { sinceMs: 32_000, errors: [{ name: 'ECONNREFUSED', count: 1 }] },
+      timeline: [
+        { text: expect.stringMatching('by hand') },
+        { text: expect.stringMatching('100% of 1 calls') },
+      ],
+    });
+    expect(JSON.stringify(dependency('api'))).not.toMatch('secret');
+  });
+
   it('shows failures that retries hide', async () => {
     const { dependency, backends } = await watch();
     const work = jest.fn(succeed).mockImplementationOnce(fail);

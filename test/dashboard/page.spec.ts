@@ -82,7 +82,7 @@ describeWith(
     expect(breaker.state).toBe('closed');
 
     for (const key of ['Enter', 'Tab', 'Enter']) await page.keyboard.press(key);
-    await page.getByText('tripped by hand').waitFor();
+    await page.getByText('tripped by hand, until reset').waitFor();
     expect(breaker.state).toBe('open');
     expect((await names(page))[0]).toBe('payments');
 
@@ -114,7 +114,7 @@ describeWith(
     const { page, problems } = await open(`${url}/resilience`);
     await keep(page, 'limits');
 
-    expect(await page.locator('.pipeline li').allTextContents()).toEqual([
+    expect(await page.locator('.pipeline summary').allTextContents()).toEqual([
       'Coalesce',
       'Rate limit 4 per 60 min',
       'Bulkhead by partition',
@@ -137,7 +137,7 @@ describeWith(
     const { page, problems } = await open(`${url}/resilience/`);
     const charge = page.locator('.method', { hasText: 'Backends.charge' });
 
-    expect(await charge.getByRole('listitem').allTextContents()).toEqual([
+    expect(await charge.locator('summary').allTextContents()).toEqual([
       'Fallback pay-later',
       'Total 60 s',
       'Retry ×2',
@@ -202,7 +202,7 @@ describeWith(
     await card(page, 'service-100').getByText('Retry ×2').waitFor();
     const before = (await row.boundingBox())!.y;
     resilience.circuitBreaker('service-199').trip();
-    await page.getByText('2 failing').waitFor();
+    await button(page, '2 failing').waitFor();
     expect(Math.abs((await row.boundingBox())!.y - before)).toBeLessThan(2);
     expect(await page.locator(':focus').getAttribute('data-fold')).toBe('service-100');
     expect(await row.getAttribute('aria-expanded')).toBe('true');
@@ -255,7 +255,7 @@ describeWith(
     }).map(([kind, settings]) => ({ kind, name: kind, settings }));
     await page.route('**/state*', (route) => route.fulfill({ json }));
     await page.getByText('Load shedder').waitFor();
-    expect(await page.locator('.pipeline').first().locator('li').allTextContents()).toEqual([
+    expect(await page.locator('.pipeline').first().locator('summary').allTextContents()).toEqual([
       'Load shedder',
       'Hedge p95',
       'Rate limit 100 per 1 s',

@@ -41,6 +41,8 @@ it('flags nothing outside the total, or without one', () => {
 });
 
 describe('the suggested timeout', () => {
+  const figures = (p99) => ({ p50: 0, p99, usualP99: p99, samples: 100, hasTimeouts: true });
+
   it.each([
     [0.02, {}, 100, undefined],
     [500, attempt(700), 1000, 'attempt'],
@@ -49,8 +51,20 @@ describe('the suggested timeout', () => {
     [510, { totalTimeout: { limit: 900 } }, 900, 'total'],
     [510, attempt({ min: 10, max: 9000 }), 'learnt', 'learnt'],
   ])('for a p99 of %p ms under %j is %p', (p99, stages, suggestion, kind) => {
-    const snapshot = { pipeline: links(stages), attempts: 100, latencyMs: { p50: 0, p99 } };
-    const view = latencyView(snapshot as any, true);
-    expect([view?.suggestion, view?.timeout?.kind]).toEqual([suggestion, kind]);
+    const view = latencyView(links(stages), figures(p99), true);
+    expect([view.suggestion, view.timeout?.kind]).toEqual([suggestion, kind]);
+  });
+
+  it('comes with a total that it fits in', () => {
+    const stages = { totalTimeout: { limit: 2500 }, ...retry('full'), ...attempt(800) };
+    expect(latencyView(links(stages), figures(510), true)).toMatchObject({
+      suggestion: 1500,
+      suggestedTotal: 5000,
+    });
+  });
+
+  it('is not called cut off while nothing times out', () => {
+    const view = latencyView(links(attempt(800)), { ...figures(819), hasTimeouts: false }, true);
+    expect(view).toMatchObject({ p99: 800, suggestion: 2000 });
   });
 });

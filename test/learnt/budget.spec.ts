@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Retry } from 'nestjs-ballast';
+import { Resilience, Retry } from 'nestjs-ballast';
 import { scene, type Scene } from '../support/scenes.js';
 
 const unavailable = () => Object.assign(new Error('busy'), { status: 503 });
@@ -15,14 +15,17 @@ function failing({ simulation, dependency }: Scene, isFailure: () => boolean) {
 const load = ({ dependency, outcomes }: Scene) => dependency.calls.length / outcomes.length;
 
 describe.each([1, 2, 3])('the default budget (seed %i)', (seed) => {
-  it('answers 96% when 30% of calls fail', async () => {
-    const one = scene([Retry()], seed);
-    failing(one, () => one.simulation.random() < 0.3);
-    one.steady(500);
-    await one.run(20);
-    const answered = 1 - one.failures().length / one.outcomes.length;
-    expect(answered).toBeGreaterThanOrEqual(0.96);
-  });
+  it.each([Retry, Resilience])(
+    'answers 96% when 30% of calls fail, under %p',
+    async (decorator) => {
+      const one = scene([decorator()], seed);
+      failing(one, () => one.simulation.random() < 0.3);
+      one.steady(500);
+      await one.run(20);
+      const answered = 1 - one.failures().length / one.outcomes.length;
+      expect(answered).toBeGreaterThanOrEqual(0.96);
+    },
+  );
 
   it.each([
     [500, 0, 1.15],

@@ -127,7 +127,7 @@ describe('the log', () => {
     await advance(30_000);
     expect(logs.length).toBeLessThanOrEqual(6);
     expect(logs.at(-1)).toBe(
-      'warn: Circuit breaker hooks for "t4999" opened (failures) (and 4996 more since the last such line)',
+      'warn: Circuit breaker hooks for "t4999" opened (failures): 100% of 1 calls failed, and the last failure was Error, "down" (and 4996 more since the last such line)',
     );
     await service.hook('t0');
     expect(logs.at(-1)).toMatch(/Backend.hook is degraded \(fallback\) after .* \(and 7499 more/);

@@ -176,7 +176,7 @@ describe('update', () => {
       await bootService(Payments, { presets }),
       await bootService(Payments, { presets }),
     ];
-    expect(() => one.resilience.update('py', {})).toThrow('The presets are: pay');
+    expect(() => one.resilience.update('py', {})).toThrow("Did you mean 'pay'?");
     one.resilience.update('pay', { bulkhead: 3 });
     expect([other.resilience.bulkhead('pay').limit, presets.pay.bulkhead.maxConcurrent]).toEqual([
       2, 2,

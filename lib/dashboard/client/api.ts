@@ -40,6 +40,6 @@ export async function fetchOverview(filter: string): Promise<Overview> {
   return overview as Overview;
 }
 
-export async function act(action: string, breaker: string, partition?: string): Promise<void> {
-  await request('POST', action, { breaker, partition });
+export async function act(action: string, query: object): Promise<void> {
+  await request('POST', action, query);
 }

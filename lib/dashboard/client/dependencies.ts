@@ -1,4 +1,5 @@
 import type { DependencyView, Health, Overview } from '../view.js';
+import { cause } from './cause.js';
 import { type Child, html } from './dom.js';
 import { amount, plural } from './format.js';
 import { method } from './method.js';
@@ -13,27 +14,38 @@ const MAX_UNFOLDED = 8;
 export interface Choices {
   filter: string;
   readonly unfolded: Map<string, boolean>;
+  /** The names in the order that they must keep, while someone is reading further down. */
+  order: string[];
 }
 
 const isTroubled = ({ health }: DependencyView): boolean =>
   health === 'failing' || health === 'degraded';
 
 function matches(dependency: DependencyView, filter: string): boolean {
-  const { name, health, breaker, bulkheads, others, methods } = dependency;
+  const { name, health, breaker, bulkheads, others, methods, cause } = dependency;
   const policies = [...(breaker ? [breaker] : []), ...bulkheads, ...others];
   const texts = [
     name,
-    ...methods.flatMap((it) => [it.name, ...it.fallbacks]),
+    health,
+    html('span', {}, badges(dependency)).textContent,
+    ...[...cause.errors, ...cause.routes].map((it) => it.name),
+    ...(breaker?.states.map(({ state }) => state) ?? []),
+    ...methods.flatMap((it) => [
+      it.name,
+      ...it.pipeline.map(({ settings: { label } }) => (typeof label === 'string' ? label : '')),
+    ]),
     ...policies.flatMap((it) => [it.name, ...it.states.map(({ partition }) => partition)]),
   ];
-  return health === filter || texts.some((text) => text?.toLowerCase().includes(filter));
+  return texts.some((text) => text?.toLowerCase().includes(filter));
 }
 
-function badges({ health, breaker, bulkheads, methods }: DependencyView): Child {
-  const whole = breaker?.partitioned ? undefined : breaker?.states[0];
-  const fallbacks = [...new Set(methods.flatMap((it) => it.fallbacks))];
+function badges({ health, breaker, bulkheads, methods, cause }: DependencyView): Child {
+  const whole = breaker?.partitioned || breaker?.observed ? undefined : breaker?.states[0];
+  const fallbacks = [...new Set(methods.flatMap((it) => (it.isDegraded ? it.fallbacks : [])))];
+  const [error] = health === 'failing' || health === 'degraded' ? cause.errors : [];
   return [
     whole && whole.state !== 'closed' && circuitBadge(whole, 'breaker '),
+    error && badge('bad', error.name),
     breaker?.partitioned &&
       breaker.troubled > 0 &&
       badge('warn', `${amount(breaker.troubled)} of ${amount(breaker.total)} breakers not closed`),
@@ -42,18 +54,18 @@ function badges({ health, breaker, bulkheads, methods }: DependencyView): Child 
     health === 'degraded' &&
       methods.some(({ traffic }) => traffic.recentRetries > 0) &&
       badge('warn', 'retrying'),
+    methods.some(({ overrides }) => overrides.length > 0) && badge('plain', 'overridden'),
     methods.some(({ misfits }) => misfits.length > 0) && badge('plain', 'timeouts do not fit'),
   ];
 }
 
-function details(
-  { name, breaker, bulkheads, others, methods }: DependencyView,
-  overview: Overview,
-): Child {
+function details(dependency: DependencyView, overview: Overview): Child {
+  const { name, breaker, bulkheads, others, methods } = dependency;
   const panels = bulkheads.map((bulkhead) => bulkheadPanel(bulkhead, bulkhead.name !== name));
   panels.push(...others.map((other) => summaryPanel(other, other.name !== name)));
   if (breaker) panels.unshift(breakerPanel(breaker, overview.actions));
   return [
+    cause(dependency, overview),
     panels.length > 0 && html('div', { class: 'policies' }, panels),
     methods.map((view) => method(view, overview)),
   ];
@@ -97,21 +109,24 @@ function notice(title: string, advice: string): Element {
   return html('div', { class: 'notice' }, html('h2', {}, title), html('p', {}, advice));
 }
 
-export function dependencies(overview: Overview, { filter, unfolded }: Choices): Child {
+export function dependencies(overview: Overview, { filter, unfolded, order }: Choices): Child {
   if (overview.dependencies.length === 0) {
     return notice(
       'No policies yet',
       'Put @Timeout, @Retry, @CircuitBreaker or @Resilience on a method, and it appears here.',
     );
   }
-  const shown = overview.dependencies.filter((it) => matches(it, filter.trim().toLowerCase()));
-  const startsUnfolded = (dependency: DependencyView, place: number): boolean =>
-    shown.length <= MAX_UNFOLDED || (place < MAX_UNFOLDED && isTroubled(dependency));
+  const places = new Map(order.map((name, place) => [name, place]));
+  const placeOf = ({ name }: DependencyView): number => places.get(name) ?? places.size;
+  const shown = overview.dependencies
+    .filter((it) => matches(it, filter.trim().toLowerCase()))
+    .sort((a, b) => placeOf(a) - placeOf(b));
+  const worst = shown.filter(isTroubled).slice(0, MAX_UNFOLDED);
+  const startsUnfolded = (dependency: DependencyView): boolean =>
+    shown.length <= MAX_UNFOLDED || worst.includes(dependency);
   return [
     html('div', { class: 'summary' }, tally(overview), legend(overview)),
-    shown.map((it, place) =>
-      card(it, overview, unfolded.get(it.name) ?? startsUnfolded(it, place)),
-    ),
+    shown.map((it) => card(it, overview, unfolded.get(it.name) ?? startsUnfolded(it))),
     shown.length === 0 &&
       notice(`Nothing matches “${filter}”`, 'Try a dependency, a method or a partition.'),
   ];

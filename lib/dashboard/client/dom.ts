@@ -50,7 +50,8 @@ function patch(live: ChildNode, wanted: ChildNode): void {
     return;
   }
   for (const name of live.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) live.removeAttribute(name);
+    // Whether details are open is the reader's choice.
+    if (!wanted.hasAttribute(name) && name !== 'open') live.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (live.getAttribute(name) !== value) live.setAttribute(name, value);

@@ -9,7 +9,9 @@ const TYPING_PAUSE_MS = 200;
 
 const content = byId('content');
 const filterBox = byId('filter') as HTMLInputElement;
-const choices: Choices = { filter: '', unfolded: new Map() };
+// The address keeps the filter through a reload, and in a link.
+filterBox.value = new URLSearchParams(location.hash.slice(1)).get('filter') ?? '';
+const choices: Choices = { filter: filterBox.value, unfolded: new Map(), order: [] };
 let latest: { overview: Overview; at: Date } | undefined;
 let timer: number | undefined;
 let requests = 0;
@@ -20,6 +22,9 @@ function draw(): void {
   // What someone is working in must not fold away when it recovers.
   const inUse = document.activeElement?.closest('.policy')?.closest('section')?.dataset.key;
   if (inUse !== undefined) choices.unfolded.set(inUse, true);
+  // Worst first, but a card must not leave the view of someone who has scrolled to it.
+  if (scrollY === 0 || choices.order.length === 0)
+    choices.order = overview.dependencies.map(({ name }) => name);
   holdingScroll(content, () => {
     patchChildren(content, html('main', {}, dependencies(overview, choices)));
   });
@@ -38,6 +43,9 @@ function showConnection(problem?: string): void {
   const failing = latest?.overview.dependencies.filter(({ health }) => health === 'failing').length;
   const headline = problem ? 'Disconnected' : failing && `${failing} failing`;
   document.title = headline ? `${headline} · Resilience` : 'Resilience';
+  const alarms = [failing && `${failing} failing`, latest?.overview.isOverloaded && 'overloaded'];
+  setText(byId('alarm'), alarms.filter(Boolean).join(' · '));
+  byId('alarm').hidden = !alarms.some(Boolean);
   document.body.className = problem ? 'disconnected' : 'live';
   setText(byId('connection'), problem ? 'Disconnected' : 'Live');
   setText(byId('problem'), problem ?? '');
@@ -69,7 +77,7 @@ content.addEventListener('click', ({ target }) => {
   if (!button || button.getAttribute('aria-disabled') === 'true') return;
   const { fold } = button.dataset;
   if (fold === undefined) {
-    confirmAction(button, () => void refresh());
+    confirmAction(button, latest?.overview.hasFleet ?? false, () => void refresh());
     return;
   }
   choices.unfolded.set(fold, button.getAttribute('aria-expanded') !== 'true');
@@ -77,11 +85,17 @@ content.addEventListener('click', ({ target }) => {
 });
 
 filterBox.addEventListener('input', () => {
-  choices.filter = filterBox.value;
+  const filter = (choices.filter = filterBox.value);
+  history.replaceState(null, '', `#${filter && String(new URLSearchParams({ filter }))}`);
   scrollTo(0, 0);
   draw();
   // Only the server knows every partition.
   refreshIn(TYPING_PAUSE_MS);
+});
+
+byId('alarm').addEventListener('click', () => {
+  scrollTo(0, 0);
+  draw();
 });
 
 document.addEventListener('keydown', (event) => {

@@ -1,4 +1,4 @@
-import type { LatencyView, MethodView, Misfit, Overview } from '../view.js';
+import type { LatencyView, MethodView, Misfit, OverrideView, Overview } from '../view.js';
 import { html, svg } from './dom.js';
 import { duration, measured, plural, roughly } from './format.js';
 import { pipeline } from './pipeline.js';
@@ -21,9 +21,9 @@ const MISFITS: Partial<Record<string, string>> = {
   hedge: 'The hedge delay is',
 };
 
-function latency(view: LatencyView | undefined): Element {
-  if (!view) return html('div', { class: 'latency muted' }, 'No latency yet');
-  const { timeout, suggestion } = view;
+function latency({ name, latency: view }: MethodView, { actions, windowMs }: Overview): Element {
+  if (!view) return html('div', { class: 'latency muted' }, 'No recent answers');
+  const { timeout, suggestion, suggestedTotal, hangMs } = view;
   const isSuggested = typeof suggestion === 'number';
   const scale = Math.max(view.p99, timeout?.ms ?? 0, isSuggested ? suggestion : 0);
   const at = (ms: number): string => `${Math.max(1, (99 * ms) / scale).toFixed(1)}%`;
@@ -52,8 +52,32 @@ function latency(view: LatencyView | undefined): Element {
       isSuggested && mark('suggested', suggestion),
     ),
     isSuggested
-      ? html('p', { class: 'suggestion' }, figure('Suggested attempt timeout', suggestion))
-      : html('p', { class: 'muted' }, NO_SUGGESTION[suggestion]),
+      ? html(
+          'p',
+          { class: 'suggestion' },
+          figure('Suggested attempt timeout', suggestion),
+          suggestedTotal !== undefined && figure('with a total of', suggestedTotal),
+          actions &&
+            suggestion !== timeout?.ms &&
+            html(
+              'button',
+              {
+                'data-action': 'apply',
+                'data-target': name,
+                'data-attempt': suggestion,
+                'data-total': suggestedTotal,
+                'aria-label': `Apply to ${name}`,
+              },
+              'Apply',
+            ),
+        )
+      : html(
+          'p',
+          { class: 'muted' },
+          NO_SUGGESTION[suggestion],
+          hangMs !== undefined && `. Silence for ${duration(hangMs)} is a hang`,
+        ),
+    html('p', { class: 'muted' }, `Answers of the last ${roughly(windowMs)}`),
   );
 }
 
@@ -62,10 +86,34 @@ function misfit({ what, needsMs, totalMs }: Misfit): Element {
   return html('p', { class: 'note misfit' }, text);
 }
 
+function override(
+  { target, stages, isLive, expiresInMs }: OverrideView,
+  { actions }: Overview,
+): Element {
+  const until = expiresInMs === undefined ? '' : ` for another ${roughly(expiresInMs)}`;
+  return html(
+    'p',
+    { class: 'note override', 'data-key': `override ${target} ${String(isLive)}` },
+    `Overridden ${isLive ? 'live' : 'at boot'}${until}, as “${target}”: `,
+    html('b', {}, stages),
+    ' ',
+    isLive &&
+      actions &&
+      html(
+        'button',
+        { 'data-action': 'undo', 'data-target': target, 'aria-label': `Undo ${target}` },
+        'Undo',
+      ),
+  );
+}
+
 export function method(view: MethodView, overview: Overview): Element {
   const { name, fallbacks, traffic } = view;
   const retries = plural(traffic.recentRetries, 'retry', 'retries');
-  const degraded = `Degraded now: ${degradedShare([view])} of calls are answered by `;
+  const share = degradedShare([view]);
+  const degraded = view.isDegraded
+    ? `Degraded now: ${share} of calls are answered by `
+    : `In the last ${roughly(overview.recentMs)}, ${share} of calls were answered by `;
   return html(
     'div',
     { class: 'method', 'data-key': `method ${name}` },
@@ -78,6 +126,7 @@ export function method(view: MethodView, overview: Overview): Element {
         html('p', { class: 'note degraded' }, degraded, html('b', {}, fallbacks.join(', '))),
       traffic.recentRetries > 0 &&
         html('p', { class: 'note' }, `${retries} in the last ${roughly(overview.recentMs)}`),
+      view.overrides.map((it) => override(it, overview)),
       view.misfits.map(misfit),
     ),
     html(
@@ -86,6 +135,6 @@ export function method(view: MethodView, overview: Overview): Element {
       rates([view], overview),
       Object.keys(traffic.history).length > 0 && chart([view], overview),
     ),
-    latency(view.latency),
+    latency(view, overview),
   );
 }

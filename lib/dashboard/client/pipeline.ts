@@ -41,8 +41,15 @@ export function pipeline(links: readonly LinkView[], { captions }: Overview): El
       const value = captions[kind]?.value?.replace(/\{(\w+)(:ms)?\}/g, (_, option: string, isMs) =>
         show(settings[option], isMs ? duration : amount),
       );
-      const title = [name, ...settingLines(settings)].join('\n');
-      return html('li', { title }, html('span', {}, label, value && [' ', html('b', {}, value)]));
+      const summary = html(
+        'summary',
+        {},
+        label,
+        value && [' ', html('b', {}, value)],
+        settings.observe === true && ' (observing)',
+      );
+      const lines = [name, ...settingLines(settings)].join('\n');
+      return html('li', {}, html('details', {}, summary, html('pre', {}, lines)));
     }),
   );
 }

@@ -1,6 +1,6 @@
 import type { CircuitView, DependencyView, PolicyView, SlotsView } from '../view.js';
 import { type Child, html, svg } from './dom.js';
-import { amount, plural, roughly } from './format.js';
+import { amount, measured, plural, roughly } from './format.js';
 
 const REASONS: Partial<Record<string, string>> = {
   failures: 'too many failures',
@@ -18,11 +18,11 @@ export function circuitBadge({ state }: CircuitView, prefix = ''): Element {
   return badge(tones[state], prefix + state);
 }
 
-function story({ state, reason, openForMs, probeInMs }: CircuitView): string {
-  if (state === 'half-open') return 'the next calls are probes';
+function story({ state, reason, lastFailure, openForMs, probeInMs }: CircuitView): string {
   return [
     openForMs !== undefined && `for ${roughly(openForMs)}`,
-    reason && (REASONS[reason] ?? reason),
+    lastFailure,
+    state === 'half-open' ? 'the next calls are probes' : reason && (REASONS[reason] ?? reason),
     probeInMs !== undefined && `probe in ${roughly(probeInMs)}`,
   ]
     .filter(Boolean)
@@ -53,7 +53,7 @@ function actionButtons(breaker: string, { partition, state, reason }: CircuitVie
 
 function panel<State extends { partition?: string }>(
   kind: string,
-  { name, partitioned, total, states }: PolicyView<State>,
+  { name, partitioned, observed, total, states }: PolicyView<State>,
   cells: (state: State) => Child,
 ): Element {
   const shown = states.length < total ? `${states.length} of ` : '';
@@ -63,6 +63,7 @@ function panel<State extends { partition?: string }>(
       'li',
       { 'data-key': state.partition ?? '' },
       html('span', { class: 'label' }, partitioned ? state.partition || '(none)' : kind),
+      observed && badge('plain', 'observing'),
       cells(state),
     );
   return html(
@@ -103,7 +104,7 @@ export function summaryPanel(view: DependencyView['others'][number], named: bool
 
 /** `named` tells it from the dependency's own. */
 export function bulkheadPanel(view: PolicyView<SlotsView>, named: boolean): Element {
-  return panel('Bulkhead', view, ({ active, queued, limit, saturated }) => [
+  return panel('Bulkhead', view, ({ active, queued, limit, saturated, baselineMs }) => [
     meter(active / limit, saturated),
     html(
       'span',
@@ -112,6 +113,7 @@ export function bulkheadPanel(view: PolicyView<SlotsView>, named: boolean): Elem
       ' in use',
       queued > 0 && ` · ${amount(queued)} queued`,
       saturated && ' · full',
+      baselineMs !== undefined && ` · learnt from answers in ${measured(baselineMs)}`,
       named && ` · ${view.name}`,
     ),
   ]);

@@ -4,6 +4,8 @@ import { Consumers } from '../../consumers/consumers.js';
 import { ApplicationServices } from '../../context/services.js';
 import { kindOf } from '../../pipeline/definitions.js';
 import { checkModuleOptions, type ResilienceModuleOptions } from '../../pipeline/module-options.js';
+import { checkName } from '../../pipeline/names.js';
+import { EVERYTHING } from '../../pipeline/overrides.js';
 import { ignore } from '../../util/objects.js';
 import { type Binding, BINDING, runningApplications } from '../binding.js';
 import { declaredMethods } from '../declaration.js';
@@ -21,6 +23,7 @@ import { watchTransactionHosts, type WatchedHost } from '../internals/transactio
 import { MethodRuntime } from '../method-runtime.js';
 import { installTransports } from '../transports/install-transports.js';
 import { checkTransactions } from './check-transactions.js';
+import { withFeaturePresets } from './feature-presets.js';
 
 const OPTIONS_WAIT_MS = 30_000;
 
@@ -58,7 +61,10 @@ export class Application implements Binding {
 
   configure(options: ResilienceModuleOptions): MethodRuntime {
     if (this.runtime) return this.runtime;
-    const runtime = new MethodRuntime(checkModuleOptions(options), this.services);
+    const runtime = new MethodRuntime(
+      checkModuleOptions(withFeaturePresets(options, this.modules)),
+      this.services,
+    );
     runtime.provide = this.handlers.provide;
     runtime.adopt(decoratedClasses(this.modules));
     if (options.tenant) installTransports(this.modules, allClasses(this.modules), true);
@@ -86,6 +92,10 @@ export class Application implements Binding {
     installTransports(this.modules, allClasses(this.modules), this.services.tenant !== undefined);
     runtime.adopt(decoratedClasses(this.modules));
     this.checkInstances(runtime);
+    for (const { target } of runtime.configuration.overrides) {
+      checkName('ResilienceModule: overrides', target, [EVERYTHING, ...runtime.names]);
+    }
+    await runtime.changes.join();
     adoptProviders(this.modules, allClasses(this.modules), this.consumers);
     this.hosts = watchTransactionHosts(this.modules, this.services);
     await this.handlers.check();

@@ -4,6 +4,8 @@ import { ResilienceConfigError } from '../../classify/errors.js';
 import type { Declared } from '../../pipeline/resolve-stages.js';
 import type { AnyFunction } from '../../util/objects.js';
 import {
+  DECLARATION,
+  isOnlyDetached,
   methodDeclaration,
   type MethodDeclaration,
   ownClassDeclaration,
@@ -13,31 +15,63 @@ import {
 import { transportOf } from '../internals/method-traits.js';
 import { wrap } from './method-wrapper.js';
 
-/** Goes on a method, or on a controller class for each of its routes. */
+/** Goes on a method, or on a class for each of its routes or, without any, each of its async methods. */
 export type ResilienceDecorator = MethodDecorator & ClassDecorator;
 
 /** Records what a decorator asks for. `where` names it and its place, for error messages. */
 export type Declare = (declared: Declared, where: string) => void;
 
-/** Wraps each route of the class, its own and inherited, and returns how many there are. */
-export function wrapRoutes(type: Type): number {
-  const prototype = type.prototype as object;
-  const seen = new Set<string>();
-  let routes = 0;
-  for (const holder of prototypeChain(prototype)) {
+/** Nest calls these, and a timeout meant for a dependency must not cut a start or a shutdown short. */
+const LIFECYCLE =
+  /^(onModule(Init|Destroy)|onApplication(Bootstrap|Shutdown)|beforeApplicationShutdown)$/;
+
+type Member = readonly [holder: object, key: string, method: AnyFunction];
+
+/** Its declaration, if it is wrapped already: here, or in the class that it has moved from. */
+function wrapperOf([holder, key, method]: Member): MethodDeclaration | undefined {
+  const own = ownMethods(holder)?.get(key);
+  if (own?.wrapper) return own;
+  return Reflect.getOwnMetadata(DECLARATION, method) as MethodDeclaration | undefined;
+}
+
+function isAsync(member: Member): boolean {
+  const [holder, key, method] = member;
+  const declared: unknown = Reflect.getMetadata('design:returntype', holder, key);
+  const own = wrapperOf(member);
+  const isDecorated = own !== undefined && !isOnlyDetached(own);
+  return (
+    !LIFECYCLE.test(key) && (isDecorated || declared === Promise || types.isAsyncFunction(method))
+  );
+}
+
+/** The methods, its own and inherited, that a decorator on this class applies to. */
+export function membersOf(type: Type): Member[] {
+  const members = new Map<string, Member | undefined>([['constructor', undefined]]);
+  for (const holder of prototypeChain(type.prototype as object)) {
     for (const [key, { value }] of Object.entries(Object.getOwnPropertyDescriptors(holder))) {
-      const isRoute = !seen.has(key) && key !== 'constructor' && transportOf(value) !== undefined;
-      seen.add(key);
-      if (!isRoute) continue;
-      routes++;
-      const method = value as AnyFunction;
-      const isWrapped = ownMethods(holder)?.get(key)?.wrapper !== undefined;
-      // Inherited routes all move here, as Nest registers them in the order that it finds them.
-      const own = isWrapped ? method : wrap(declarationFor(prototype, holder, key), method);
-      Object.defineProperty(prototype, key, { value: own, writable: true, configurable: true });
+      if (!members.has(key))
+        members.set(
+          key,
+          typeof value === 'function' ? [holder, key, value as AnyFunction] : undefined,
+        );
     }
   }
-  return routes;
+  const methods = [...members.values()].filter((it) => it !== undefined);
+  const routes = methods.filter(([, , method]) => transportOf(method) !== undefined);
+  return routes.length > 0 ? routes : methods.filter(isAsync);
+}
+
+/** Wraps the members of the class, and returns how many there are. */
+export function wrapMembers(type: Type): number {
+  const prototype = type.prototype as object;
+  const members = membersOf(type);
+  for (const [holder, key, method] of members) {
+    const isWrapped = wrapperOf([holder, key, method]) !== undefined;
+    // Inherited routes all move here, as Nest registers them in the order that it finds them.
+    const own = isWrapped ? method : wrap(declarationFor(prototype, holder, key), method);
+    Object.defineProperty(prototype, key, { value: own, writable: true, configurable: true });
+  }
+  return members.length;
 }
 
 function declarationFor(prototype: object, holder: object, key: string): MethodDeclaration {
@@ -55,8 +89,9 @@ export function createDecorator(name: string, declare: Declare): ResilienceDecor
     if (key === undefined) {
       const where = `@${name} on ${type.name}`;
       declare(ownClassDeclaration(type), where);
-      if (wrapRoutes(type) > 0) return undefined;
-      const problem = 'on a class it applies to routes, and this has none. Put it on the methods.';
+      if (wrapMembers(type) > 0) return undefined;
+      const problem =
+        'on a class it applies to routes or async methods, and this has none. Put it on the methods.';
       throw new ResilienceConfigError(where, problem);
     }
 

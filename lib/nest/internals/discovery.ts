@@ -1,13 +1,11 @@
 import { types } from 'node:util';
 import type { Type } from '@nestjs/common';
-import { CONTROLLER_WATERMARK } from '@nestjs/common/constants.js';
 import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import { ResilienceConfigError } from '../../classify/errors.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { type Binding, BINDING } from '../binding.js';
 import { classDeclaration, declaredMethods } from '../declaration.js';
-import { wrapRoutes } from '../decorators/create-decorator.js';
+import { wrapMembers } from '../decorators/create-decorator.js';
 
 export type { InstanceWrapper };
 
@@ -46,16 +44,10 @@ export function allClasses(modules: ModulesContainer): Type[] {
   );
 }
 
-/** Extends class decorators to the routes that subclasses add, before Nest reads them. */
+/** Extends class decorators to the methods that subclasses add, before Nest reads them. */
 export function applyClassDecorators(modules: ModulesContainer): void {
   for (const { metatype } of wrappersIn(modules)) {
-    if (typeof metatype !== 'function' || !classDeclaration(metatype)) continue;
-    if (!Reflect.getMetadata(CONTROLLER_WATERMARK, metatype)) {
-      const problem =
-        'only a controller takes these decorators on its class. Put them on the methods.';
-      throw new ResilienceConfigError(metatype.name, problem);
-    }
-    wrapRoutes(metatype as Type);
+    if (typeof metatype === 'function' && classDeclaration(metatype)) wrapMembers(metatype as Type);
   }
 }
 

@@ -53,7 +53,7 @@ function lastFilter(handler: AnyFunction): Filter {
       // Nobody is sent an event's error, and Nest logs no `HttpException`.
       const isKept = refusalIn(error) && currentTry()?.mayRepeat;
       if (isEvent && !isKept)
-        new Logger('Resilience').error(`${handler.name} failed: ${error.message}`);
+        new Logger('Resilience').error(`${handler.name} failed: ${error.detail}`);
       return throwError(() => rpcReply(error, host));
     },
   };

@@ -146,7 +146,7 @@ export class AdaptiveLimit {
     this.cohort = new Cohort();
     const isOutdated = isOvertaken && cohort.share('answered') < 0.5;
     if (isOutdated) this.moveTo(Math.max(this.estimate, cohort.peak * (1 + this.step)));
-    else if (cohort.share('void') <= 0.75) this.decide(cohort, time);
+    else if (cohort.share('void') + running <= 0.8) this.decide(cohort, time);
   }
 
   private decide(cohort: Cohort, time: number): void {

@@ -29,6 +29,8 @@ export interface BulkheadOptions extends SharingOptions {
   queueTimeout?: Duration;
   /** How long a timed-out attempt that is still running keeps its slot. Default: `'1m'`. */
   reclaimAfter?: Duration;
+  /** Only reports what it would have done, and neither holds nor refuses a call. Default: false. */
+  observe?: boolean;
   /** Whether `maxConcurrent` spans all instances, through `distributedState`. Default: false. */
   distributed?: boolean;
 }
@@ -50,6 +52,7 @@ const givenSchema = options({
   maxQueue: v.optional(wholeNumber(0)),
   queueTimeout: v.optional(duration),
   reclaimAfter: v.optional(duration, '1m'),
+  observe: v.optional(flag, false),
   distributed: v.optional(flag, false),
 });
 

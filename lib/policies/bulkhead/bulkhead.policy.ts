@@ -42,6 +42,27 @@ export function takeSlot(slots: Slots, call: Call, next: Next): Step {
   return acquire(slots, call, next, lender, overlaps);
 }
 
+/** Every call runs at once. Those past the limit stand for the queue, and those past that are reported. */
+export function observeSlot(slots: Slots, call: Call, next: Next): Step {
+  const { adaptive, settings } = slots;
+  slots.refresh();
+  const permit = slots.tryAcquire(call.get(slots.key));
+  if (permit) return occupy(call, permit, 0);
+  adaptive?.noteBlocked(call.now);
+  slots.adapt();
+  const room = settings.maxQueue ?? (adaptive?.isSaturated ? slots.limit / 2 : Infinity);
+  if (slots.observedWaiters >= room) return reportAsFull(slots.identity, call, next);
+  slots.observedWaiters++;
+  return call.admit(waiterHooks, slots);
+}
+
+const waiterHooks = createHooks<Slots>({ onEnd: (_call, slots) => void slots.observedWaiters-- });
+
+export function reportAsFull(identity: Identity, call: Call, next: Next): Promise<unknown> {
+  call.emit<BulkheadEvent>({ type: 'bulkhead-rejected', ...named(identity) });
+  return next(call);
+}
+
 function acquire(
   slots: Slots,
   call: Call,

@@ -8,7 +8,13 @@ import {
 } from '../../contract/index.js';
 import { fleetLinkFor } from '../../fleet/fleet-link.js';
 import { bulkheadSchema, type BulkheadSettings, validateBulkhead } from './bulkhead.options.js';
-import { type BulkheadEvent, rejectAsFull, takeSlot } from './bulkhead.policy.js';
+import {
+  type BulkheadEvent,
+  observeSlot,
+  rejectAsFull,
+  reportAsFull,
+  takeSlot,
+} from './bulkhead.policy.js';
 import { takeFleetSlot } from './fleet-bulkhead.policy.js';
 import { Slots } from './slots.js';
 
@@ -23,6 +29,13 @@ export const bulkhead = definePolicy<BulkheadSettings, Slots, BulkheadEvent>({
   validate: validateBulkhead,
   state: { create: (settings, identity) => new Slots(settings, identity) },
   create(settings, { states, services, moduleOptions }) {
+    if (settings.observe) {
+      return {
+        policy: stateful(states, settings, observeSlot, (call, next, partition) =>
+          reportAsFull({ ...states.identity, partition }, call, next),
+        ),
+      };
+    }
     const link = fleetLinkFor(settings, services, moduleOptions);
     const guard = link ? takeFleetSlot.bind(null, link) : takeSlot;
     const withoutRoom = (call: Call, _next: Next, partition: string): Step =>

@@ -35,6 +35,8 @@ export class Slots implements State<BulkheadSettings> {
   readonly key: Key<Permit> = { inherited: true, expired: (permit) => permit.released };
   active = 0;
   limit = 0;
+  /** With `observe`: the calls that are running, and would be waiting. */
+  observedWaiters = 0;
   adaptive: AdaptiveLimit | undefined;
   private adaptiveQueue: AdaptiveQueue | undefined;
   private servesLesserCalls = false;
@@ -54,7 +56,7 @@ export class Slots implements State<BulkheadSettings> {
 
   get queued(): number {
     const { critical, normal, low } = this.queues;
-    return critical.size + normal.size + low.size;
+    return critical.size + normal.size + low.size + this.observedWaiters;
   }
 
   get idle(): boolean {

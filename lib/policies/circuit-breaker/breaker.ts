@@ -5,22 +5,28 @@ import {
   type Identity,
   type Key,
   named,
+  type Next,
   now,
   type PolicyEvent,
   type State,
   withoutStack,
 } from '../../contract/index.js';
+import { errorLabel } from '../../classify/error-label.js';
 import type { OpenReason, Tally } from '../../fleet/distributed-state.js';
 import { grown } from '../../support/time/backoff.js';
 import type { CircuitBreakerSettings } from './circuit-breaker.options.js';
-import { CircuitOpenError } from './circuit-open.error.js';
+import { CircuitOpenError, type Evidence } from './circuit-open.error.js';
 import { FAILED, OutcomeWindow, SUCCEEDED, type Verdict } from './outcome-window.js';
 
 export type CircuitState = 'closed' | 'open' | 'half-open';
 
 export type BreakerEvent = PolicyEvent &
   (
-    | { readonly type: 'circuit-open'; readonly reason: OpenReason }
+    | ({
+        readonly type: 'circuit-open';
+        readonly reason: OpenReason;
+        readonly error?: unknown;
+      } & Evidence)
     | { readonly type: 'circuit-half-open' }
     | { readonly type: 'circuit-closed' }
   );
@@ -54,6 +60,12 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
   protected openedAt = 0;
   protected tripped = false;
   protected failedProbes = 0;
+  /** Why it is not closed. */
+  private evidence: Evidence = {};
+  private lastFailure: string | undefined;
+  private judged: Tally | undefined;
+  /** The failure that is being counted. It is not kept, as an error may hold a whole request. */
+  private counting: unknown;
   private passedProbes = 0;
   private probes: Probe[] = [];
   private timer: NodeJS.Timeout | undefined;
@@ -100,11 +112,28 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
     return Math.ceil(this.tripped ? this.openMs : this.openedAt + this.openMs - time);
   }
 
+  /** Turns a call away or, with `observe`, only says that it would. */
+  refuse(call: Call, next: Next): Promise<unknown> {
+    if (!this.settings.observe) return this.reject(call);
+    call.emit<RejectionEvent>({ type: 'circuit-rejected', ...named(this.identity) });
+    return next(call);
+  }
+
+  /** Runs `count` with the failure at hand, for the event of an opening. */
+  withFailure(error: unknown, count: () => void): void {
+    this.lastFailure = errorLabel(error);
+    this.counting = error;
+    count();
+    this.counting = undefined;
+  }
+
   reject(call: Call): Promise<never> {
-    const { identity } = this;
+    const { identity, evidence } = this;
     const retryAfterMs = this.retryAfterMs(call.now);
     call.emit<RejectionEvent>({ type: 'circuit-rejected', ...named(identity) });
-    return call.reject(withoutStack(() => new CircuitOpenError(identity.policy, retryAfterMs)));
+    return call.reject(
+      withoutStack(() => new CircuitOpenError(identity.policy, retryAfterMs, evidence)),
+    );
   }
 
   tryProbe(time: number): Probe | undefined {
@@ -151,8 +180,10 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
     if (!tally) return;
     const { failureRateThreshold, slowCall } = this.settings;
     if (tally.failed * 100 >= failureRateThreshold * tally.calls) {
+      this.judged = tally;
       this.open('failures');
     } else if (slowCall && tally.slow * 100 >= slowCall.rateThreshold * tally.calls) {
+      this.judged = tally;
       this.open('slow-calls');
     }
   }
@@ -187,6 +218,8 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
   protected close(): void {
     const wasClosed = this.phase === 'closed';
     this.tripped = false;
+    this.evidence = {};
+    this.lastFailure = undefined;
     this.failedProbes = 0;
     this.window = new OutcomeWindow(this.settings);
     this.enter('closed');
@@ -198,6 +231,7 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
   }
 
   protected open(reason: OpenReason, openedAt = now()): void {
+    this.evidence = reason === 'manual' ? {} : this.evidenceFor(reason);
     this.enter('open');
     this.openedAt = openedAt;
     for (const listener of this.openListeners ?? []) listener();
@@ -205,8 +239,26 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
       type: 'circuit-open',
       ...named(this.identity),
       reason,
+      ...this.evidence,
+      ...(this.counting !== undefined && { error: this.counting }),
     });
     this.watchClock();
+  }
+
+  /** A failed probe goes on from the rate that opened it. One that follows the fleet may have seen nothing. */
+  private evidenceFor(reason: OpenReason): Evidence {
+    const { lastFailure } = this;
+    const { calls, failed, slow } = this.judged ?? this.window.tallyAt(now());
+    const rates = calls > 0 && {
+      calls,
+      failureRate: Math.round((100 * failed) / calls),
+      ...(reason === 'slow-calls' && { slowRate: Math.round((100 * slow) / calls) }),
+    };
+    this.judged = undefined;
+    return {
+      ...(this.phase === 'closed' ? rates : this.evidence),
+      ...(lastFailure && { lastFailure }),
+    };
   }
 
   private enter(phase: CircuitState): void {

@@ -47,6 +47,8 @@ export interface CircuitBreakerOptions extends SharingOptions {
   };
   /** Which errors are failures. Default: the `transient` ones. */
   recordIf?: (error: UserValue) => boolean;
+  /** Only reports what it would have done, and refuses nothing. Default: false. */
+  observe?: boolean;
   /** Whether the health check is `down` while it is open. Default: false. */
   critical?: boolean;
   /** Whether it opens and closes on all instances, through `distributedState`. Default: false. */
@@ -80,6 +82,7 @@ export const circuitBreakerSchema = options({
     options({ duration: v.optional(duration), rateThreshold: v.optional(percent, 50) }),
   ),
   recordIf: v.optional(callback<(error: unknown) => unknown>()),
+  observe: v.optional(flag, false),
   critical: v.optional(flag, false),
   distributed: v.optional(flag, false),
 });

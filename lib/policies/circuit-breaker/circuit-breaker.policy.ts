@@ -10,19 +10,32 @@ import {
 import { watchForStalls } from '../../support/time/stalls.js';
 import type { Breaker, Period, Probe } from './breaker.js';
 import { FleetBreaker } from './fleet-breaker.js';
-import { FAILED, SUCCEEDED } from './outcome-window.js';
+import { FAILED, SUCCEEDED, type Verdict } from './outcome-window.js';
 import { judge, type RecordIf, slowness } from './verdict.js';
 
 /** Lets calls through a breaker, and tells it how they ended. `recordIf` is the method's own. */
 export function breakerGuard(
   recordIf: RecordIf,
 ): (breaker: Breaker, call: Call, next: Next) => Step {
+  const count = (
+    breaker: Breaker,
+    call: Call,
+    error: unknown,
+    tell: (verdict: Verdict | undefined) => void,
+  ): void => {
+    const verdict = judge(breaker, call, error, recordIf);
+    if ((verdict ?? SUCCEEDED) & FAILED) breaker.withFailure(error, tell.bind(null, verdict));
+    else tell(verdict);
+  };
   const watchStream = (call: Call, { owner, epoch }: Period, wasProbe: boolean): void => {
     // A stream that its caller has cut says nothing of the dependency.
     call.onStreamEnd((failure) => {
       if (!failure || call.cancellation) return;
       const verdict = judge(owner, call, failure.error, recordIf) ?? SUCCEEDED;
-      if (verdict & FAILED) owner.recordLateFailure(epoch, wasProbe, call.tick());
+      if (!(verdict & FAILED)) return;
+      owner.withFailure(failure.error, () => {
+        owner.recordLateFailure(epoch, wasProbe, call.tick());
+      });
     });
   };
   const closedHooks = createHooks<Period>({
@@ -32,8 +45,9 @@ export function breakerGuard(
       if (call.committed) watchStream(call, period, false);
     },
     onFailure(call, { owner, epoch }, error) {
-      const verdict = judge(owner, call, error, recordIf);
-      if (verdict !== undefined) owner.record(epoch, verdict, call.now);
+      count(owner, call, error, (verdict) => {
+        if (verdict !== undefined) owner.record(epoch, verdict, call.now);
+      });
     },
   });
   const probeHooks = createHooks<Probe>({
@@ -42,14 +56,16 @@ export function breakerGuard(
       if (call.committed) watchStream(call, probe, true);
     },
     onFailure(call, probe, error) {
-      probe.owner.finishProbe(probe, judge(probe.owner, call, error, recordIf));
+      count(probe.owner, call, error, (verdict) => {
+        probe.owner.finishProbe(probe, verdict);
+      });
     },
   });
 
   return function guard(breaker, call, next): Step {
     const fleet = breaker instanceof FleetBreaker ? breaker : undefined;
     fleet?.noteCall();
-    call.report(CIRCUIT, breaker);
+    if (!breaker.settings.observe) call.report(CIRCUIT, breaker);
     watchForStalls(call.now);
     if (breaker.phase === 'closed') {
       // A later attempt must not be timed from the start of the first.
@@ -60,7 +76,7 @@ export function breakerGuard(
     }
     if (call.get(breaker.probeKey)) return next(call);
     const probe = breaker.tryProbe(call.now);
-    if (!probe) return breaker.reject(call);
+    if (!probe) return breaker.refuse(call, next);
 
     const admission = call.with(breaker.probeKey, probe).admit(probeHooks, probe);
     // Only a probe ever waits for the fleet.
@@ -71,7 +87,7 @@ export function breakerGuard(
         const isCurrent = probe.epoch === breaker.epoch;
         if (granted && isCurrent) return proceed(admission, next);
         fleet.dropProbe(probe, granted);
-        return isCurrent ? breaker.reject(call) : proceed(guard(breaker, call, next), next);
+        return isCurrent ? breaker.refuse(call, next) : proceed(guard(breaker, call, next), next);
       },
       (error: unknown) => {
         fleet.dropProbe(probe, true);

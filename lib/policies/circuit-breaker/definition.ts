@@ -1,6 +1,6 @@
 import { definePolicy, type Log, type PolicyEvent, stateful } from '../../contract/index.js';
 import { fleetLinkFor } from '../../fleet/fleet-link.js';
-import { quote } from '../../support/logging/log.js';
+import { explain, quote } from '../../support/logging/log.js';
 import { BreakerSync, type FleetBreakers } from './breaker-sync.js';
 import { Breaker, type BreakerEvent } from './breaker.js';
 import {
@@ -9,6 +9,7 @@ import {
   validateCircuitBreaker,
 } from './circuit-breaker.options.js';
 import { breakerGuard } from './circuit-breaker.policy.js';
+import { describeEvidence } from './circuit-open.error.js';
 import { FleetBreaker } from './fleet-breaker.js';
 
 function logChange(
@@ -50,7 +51,9 @@ export const circuitBreaker = definePolicy<CircuitBreakerSettings, Breaker, Brea
   },
   events: {
     'circuit-open': (event, log) => {
-      logChange(event, log, 'warn', `opened (${event.reason})`);
+      const { reason, error } = event;
+      const last = error === undefined ? '' : `, ${explain(error, 200)}`;
+      logChange(event, log, 'warn', `opened (${reason})${describeEvidence(event)}${last}`);
     },
     'circuit-closed': (event, log) => {
       logChange(event, log, 'log', 'closed');

@@ -1,10 +1,11 @@
-import { type Identity, named, now } from '../../contract/index.js';
+import { type Identity, now } from '../../contract/index.js';
 import {
   type BreakerReport,
   type FleetCircuit,
   LONE_WITNESS_MS,
   type OpenReason,
   type ProbeResult,
+  subjectOf,
   type Tally,
 } from '../../fleet/distributed-state.js';
 import type { FleetLink } from '../../fleet/fleet-link.js';
@@ -119,7 +120,7 @@ export class FleetBreaker extends Breaker {
   describe(): Pick<BreakerReport, 'subject' | 'rules' | 'tally' | 'alone'> {
     const { hasCalls, failedProbes } = this;
     const time = now();
-    const about = { subject: named(this.identity), rules: rulesOf(this.settings) };
+    const about = { subject: subjectOf(this.identity), rules: rulesOf(this.settings) };
     this.hasCalls = false;
     if (this.phase === 'closed' || this.circuit || this.tripped) {
       return hasCalls ? { ...about, tally: this.window.tallyAt(time) } : about;

@@ -8,6 +8,7 @@ import {
   ResilienceConfigError,
   type Schema,
   type ScopeFunction,
+  warning,
 } from '../../contract/index.js';
 import { explain } from '../../support/logging/log.js';
 import { options, parsed } from '../../support/options.js';
@@ -91,6 +92,10 @@ export const fallback = definePolicy<WithSource<FallbackSource>, unknown, Fallba
     staleCopies: [...(shared as Set<StaleCache>)].reduce((sum, it) => sum + it.eraseUser(scope), 0),
   }),
   events: {
+    'fallback-failed': warning(
+      ({ policy, label, error }) =>
+        `The fallback of ${policy} (${label}) failed too: ${explain(error)}`,
+    ),
     fallback: ({ policy, label, error }, log) => {
       if (classify(error) === 'bug')
         log.fault(`${policy} fell back on what looks like a bug`, error);

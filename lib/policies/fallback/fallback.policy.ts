@@ -15,11 +15,13 @@ import {
 import { indexOfUsedStream } from '../../support/values/one-shot.js';
 import type { FallbackSettings } from './fallback.options.js';
 
-export interface FallbackEvent extends PolicyEvent {
-  readonly type: 'fallback';
-  readonly label: string;
-  readonly error: unknown;
-}
+type WithheldReason = 'response-begun' | 'stream-used' | 'nothing-stored';
+
+export type FallbackEvent = PolicyEvent & { readonly label: string; readonly error: unknown } & (
+    | { readonly type: 'fallback' }
+    | { readonly type: 'fallback-failed' }
+    | { readonly type: 'fallback-withheld'; readonly reason: WithheldReason }
+  );
 
 export interface Alternative extends FallbackSettings {
   readonly method?: Method;
@@ -69,8 +71,21 @@ export function handles({ handleIf }: Alternative, call: Call, error: unknown): 
 
 /** Not after a part of the response has left, nor with a stream that the method has used. */
 export function applies(alternative: Alternative, call: Call, error: unknown): boolean {
-  if (!handles(alternative, call, error) || routeOf(call)?.writer?.begun) return false;
-  return indexOfUsedStream(call.args.slice(0, alternative.arity ?? 0), call.abandoned) < 0;
+  if (!handles(alternative, call, error)) return false;
+  if (routeOf(call)?.writer?.begun) return withhold(alternative, call, 'response-begun', error);
+  const isUnused =
+    indexOfUsedStream(call.args.slice(0, alternative.arity ?? 0), call.abandoned) < 0;
+  return isUnused || withhold(alternative, call, 'stream-used', error);
+}
+
+export function withhold(
+  { label }: Alternative,
+  call: Call,
+  reason: WithheldReason,
+  error: unknown,
+): false {
+  call.emit<FallbackEvent>({ type: 'fallback-withheld', policy: call.label, label, reason, error });
+  return false;
 }
 
 export async function standIn(
@@ -97,6 +112,7 @@ export async function standIn(
     return answer;
   } catch (latest) {
     call.report(FAILURE, { first, latest });
+    call.emit<FallbackEvent>({ type: 'fallback-failed', policy: call.label, label, error: latest });
     throw latest;
   }
 }

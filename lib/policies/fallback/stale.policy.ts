@@ -8,6 +8,7 @@ import {
   handles,
   markResponse,
   standIn,
+  withhold,
 } from './fallback.policy.js';
 import type { StaleCache, StaleRead } from './stale-cache.js';
 
@@ -36,7 +37,9 @@ export function stalePolicy(alternative: Alternative, cache: StaleCache): Policy
       cache.end(read);
       eraseIfGone(call, read, firstFailure(call, error));
       if (isDenied(error)) cache.erase(read.key);
-      const recall = applies(alternative, call, error) ? cache.recall(read.key) : undefined;
+      if (!applies(alternative, call, error)) return undefined;
+      const recall = cache.recall(read.key);
+      if (!recall) withhold(alternative, call, 'nothing-stored', error);
       return recall && standIn(alternative, call, error, recall, resetResponse);
     },
     onItem(_call, { read }, item) {

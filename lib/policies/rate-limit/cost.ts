@@ -8,13 +8,13 @@ import type { Turn } from './turn-log.js';
 /** Throws for a cost that is no number, or that no wait could make room for. */
 export function costOf(
   estimate: (...args: unknown[]) => unknown,
-  { limit, identity }: Quota,
+  { limit, identity, settings }: Quota,
   call: Call,
 ): number {
   const given = estimate.apply(call.target, call.args as unknown[]);
   refusePromise(given, call.label, 'cost');
   const cost = parseCost(given, `The cost of a call of ${call.label}`);
-  if (cost <= limit) return cost;
+  if (cost <= limit || settings.observe) return cost;
   throw new ResilienceConfigError(
     call.label,
     `this call costs ${cost}, and all of the rate limit ${identity.policy} is ${limit}, so it can never run.`,

@@ -11,6 +11,7 @@ import {
 import { fleetLinkFor } from '../../fleet/fleet-link.js';
 import { costOf } from './cost.js';
 import { bookTurn } from './fleet-rate-limit.policy.js';
+import { observeTurn } from './observe-turn.js';
 import { Quota } from './quota.js';
 import {
   rateLimitSchema,
@@ -37,11 +38,12 @@ export const outboundRateLimit = definePolicy<RateLimitSettings, Quota, RateLimi
       const use = estimate
         ? { cost: costOf(estimate, quota, call), isEstimate: true, isStacked }
         : usual;
+      if (settings.observe) return observeTurn(link, quota, call, next, use);
       return link ? bookTurn(link, quota, call, next, use) : takeTurn(quota, call, next, use);
     };
     // The fleet remembers every partition, so there is need of room only while it is out of reach.
     const withoutRoom = (call: Call, next: Next, partition: string): Step =>
-      link?.isUp
+      link?.isUp || settings.observe
         ? guard(states.create(partition), call, next)
         : rejectOverQuota({ ...states.identity, partition }, call, settings.interval);
     return { policy: stateful(states, settings, guard, withoutRoom) };

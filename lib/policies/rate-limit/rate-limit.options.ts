@@ -27,6 +27,8 @@ export interface OutboundRateLimitOptions extends SharingOptions {
   cost?: (...args: UserValue[]) => Numeric;
   /** Whether a 429 holds back every caller, for as long as it asks. Default: false. */
   pauseOnRetryAfter?: boolean;
+  /** Only reports what it would have done, and neither holds nor refuses a call. Default: false. */
+  observe?: boolean;
   /** Whether `limit` spans all instances, through `distributedState`. Default: false. */
   distributed?: boolean;
 }
@@ -38,6 +40,7 @@ export const rateLimitSchema = options({
   pauseOnRetryAfter: v.optional(flag, false),
   interval: v.optional(longDuration),
   maxWait: v.optional(durationOrZero, 0),
+  observe: v.optional(flag, false),
   distributed: v.optional(flag, false),
 });
 

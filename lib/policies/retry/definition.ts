@@ -7,7 +7,9 @@ import {
   REPORTS_EFFECTS,
   stateful,
   type Step,
+  warning,
 } from '../../contract/index.js';
+import { explain } from '../../support/logging/log.js';
 import { BUDGET_OPTIONS } from '../../support/retry-budget.js';
 import { LearntBudget } from './learnt-budget.js';
 import { RetryLoop } from './retry-loop.js';
@@ -53,8 +55,13 @@ export const retry = definePolicy<RetrySettings, LearntBudget, RetryEvent>({
   },
   events: {
     'retry-withheld': ({ policy, reason }, log) => {
-      log.warnOnce(`${policy} did not retry a failure: ${WITHHELD_ADVICE[reason]}.`);
+      const advice = (WITHHELD_ADVICE as Partial<Record<string, string>>)[reason];
+      if (advice) log.warnOnce(`${policy} did not retry a failure: ${advice}.`);
     },
+    'retry-exhausted': warning(
+      ({ method, attempts, error }) =>
+        `${method} failed all its ${attempts} attempts${error === undefined ? '' : `: ${explain(error)}`}`,
+    ),
   },
   caption: { label: 'Retry', value: '×{attempts}' },
 });

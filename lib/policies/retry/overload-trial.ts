@@ -3,6 +3,8 @@ const LONGEST_PHASE_MS = 1000;
 /** The time for the calls of the second phase to fail. */
 const SETTLING_MS = 500;
 const VERDICT_MS = 30_000;
+/** A first finding of overload may be chance, so it is soon checked. */
+const FIRST_FINDING_MS = 4000;
 /** In standard errors. Chance gives this much once in 200 trials. */
 const SIGNIFICANT = 2.6;
 
@@ -67,9 +69,11 @@ export class OverloadTrial {
   private judge(free: Phase, held: Phase): void {
     const share = (free.failures + held.failures) / (free.calls + held.calls);
     const error = Math.sqrt(share * (1 - share) * (1 / free.calls + 1 / held.calls));
+    const wasOverloaded = this.isOverloaded;
     this.isOverloaded =
       free.failures / free.calls - held.failures / held.calls > SIGNIFICANT * error;
-    this.trustedUntil = held.to + VERDICT_MS;
+    this.trustedUntil =
+      held.to + (this.isOverloaded && !wasOverloaded ? FIRST_FINDING_MS : VERDICT_MS);
     this.phases = [];
   }
 }

@@ -59,6 +59,9 @@ export class RetryLoop {
   private attempt = 1;
   private previousDelayMs: number | undefined;
   private gaveUp = false;
+  /** Whether an event has said why there is no further attempt. */
+  private isExplained = false;
+  private previousError: unknown;
   /** The transaction around the call has failed, and a retry outside it must start over. */
   private isLeftToOuter = false;
   /** A retry has run, and the budget has yet to hear how it went. */
@@ -94,8 +97,9 @@ export class RetryLoop {
     } catch (cancelled) {
       last = { failed: true, value: cancelled };
     }
+    if (last.failed) this.reportFailure(last.value);
+    this.explainEnd(last);
     if (!last.failed) return last.value;
-    this.reportFailure(last.value);
     throw last.value;
   }
 
@@ -115,7 +119,9 @@ export class RetryLoop {
     if (!failed) return Boolean(services.ask('retryOnResult', () => retryOnResult?.(value)));
 
     const kind = call.classify(value);
-    if (kind === 'cancelled' || call.get(RETRY_VETO)?.(value)) return false;
+    if (kind === 'cancelled') return false;
+    if (call.get(RETRY_VETO)?.(value))
+      return kind === 'transient' && attempt < attempts && this.announce('vetoed', value);
     if (isIdempotencyError(value) && classify(ownErrorIn(value)) !== 'transient') return false;
     const chosen = retryIf && services.ask('retryIf', () => Boolean(retryIf(value, attempt)));
     if (chosen !== undefined) return chosen;
@@ -138,11 +144,14 @@ export class RetryLoop {
       return undefined;
     }
     const circuit = call.reported(CIRCUIT);
-    if (this.attempt >= this.settings.attempts || circuit?.state === 'open') return undefined;
+    const stop = (reason: WithheldReason): undefined => void this.announce(reason, error);
+    if (this.attempt >= this.settings.attempts) return undefined;
+    if (circuit?.state === 'open') return stop('circuit-open');
 
     if (!this.isRepeatable(error, false)) return undefined;
     const delayMs = this.delayAfter(last.value);
-    if (delayMs === undefined || delayMs >= call.remainingMs) return undefined;
+    if (typeof delayMs === 'string') return stop(delayMs);
+    if (delayMs >= call.remainingMs) return stop('deadline');
     const isFirst = this.previousDelayMs === undefined;
     if (isFirst) budget.trial.noteFailure(call.startedAt ?? call.now);
     if (!budget.tryRetry(call.now, isFirst, showsOverload(last.value))) {
@@ -158,11 +167,15 @@ export class RetryLoop {
       error,
     });
     this.previousDelayMs = delayMs;
+    this.previousError = error;
     const waitMs = call.get(BACKOFF)?.(delayMs) ?? delayMs;
     const wait = (ms: number): Promise<boolean> => sleep(call, ms, (wake) => circuit?.onOpen(wake));
-    if (!(await wait(waitMs))) return undefined;
+    const interruption = (): WithheldReason =>
+      call.services.stopped ? 'shutdown' : 'circuit-open';
+    if (!(await wait(waitMs))) return stop(interruption());
     const holdMs = budget.trial.holdMs(call.now) * (1 + Math.random() / 2);
-    if (holdMs > 0 && holdMs < call.remainingMs / 2 && !(await wait(holdMs))) return undefined;
+    if (holdMs > 0 && holdMs < call.remainingMs / 2 && !(await wait(holdMs)))
+      return stop(interruption());
 
     if (!this.isRepeatable(error, call.abandoned)) return undefined;
 
@@ -170,7 +183,7 @@ export class RetryLoop {
     const outcome = await outcomeOf(this.next(retry));
     // The failure that led here says more than the breaker's refusal.
     if (retry.startedAt === undefined && isResilienceError(outcome.value, 'CIRCUIT_OPEN')) {
-      return undefined;
+      return stop('circuit-open');
     }
     if (this.isPoll(outcome)) return outcome;
     this.attempt++;
@@ -189,13 +202,13 @@ export class RetryLoop {
     return !mayHaveActed || this.withhold('outcome-unknown', error);
   }
 
-  /** The backoff, or longer if the server asks for that. Nothing, if that is too long. */
-  private delayAfter(outcome: unknown): number | undefined {
+  /** The backoff, or longer if the server asks for that; or why there is none. */
+  private delayAfter(outcome: unknown): number | WithheldReason {
     const { backoff } = this.settings;
     const ownMs = this.backoffAfter(outcome);
     const { waitMs } = serverAdvice(outcome);
-    if (ownMs === undefined || waitMs === undefined) return ownMs;
-    if (waitMs > this.maxDelayMs) return undefined;
+    if (ownMs === undefined || waitMs === undefined) return ownMs ?? 'backoff-failed';
+    if (waitMs > this.maxDelayMs) return 'wait-too-long';
     if (typeof backoff === 'function' || backoff.jitter === 'none') return Math.max(ownMs, waitMs);
     // Callers that were told one time must not all return at it.
     const roomMs = Math.min(
@@ -237,6 +250,11 @@ export class RetryLoop {
 
   private withhold(reason: WithheldReason, error: unknown): false {
     this.gaveUp = true;
+    return this.announce(reason, error);
+  }
+
+  private announce(reason: WithheldReason, error: unknown): false {
+    this.isExplained = true;
     const { identity } = this.budget;
     this.call.emit<RetryEvent>({ type: 'retry-withheld', ...named(identity), reason, error });
     return false;
@@ -248,9 +266,27 @@ export class RetryLoop {
     // An enclosing call's timeout is that call's own failure, which it may retry.
     if (call.cancellation && call.cancellation !== call.reported(TIMED_OUT)) return;
     if (this.gaveUp || attempt > 1) markExhausted(call, error);
-    if (this.gaveUp && attempt === this.settings.attempts) {
-      const identity = named(this.budget.identity);
-      call.emit<RetryEvent>({ type: 'retry-exhausted', ...identity, attempts: attempt, error });
+  }
+
+  /** Every call that has begun to retry ends with one event. */
+  private explainEnd({ failed, value }: Settled): void {
+    const { call, attempt: attempts } = this;
+    if (this.isExplained || this.previousDelayMs === undefined) return;
+    const identity = named(this.budget.identity);
+    const error = failed ? value : undefined;
+    if (this.gaveUp) {
+      call.emit<RetryEvent>({ type: 'retry-exhausted', ...identity, attempts, error });
+    } else if (!failed) {
+      call.emit<RetryEvent>({
+        type: 'retry-succeeded',
+        ...identity,
+        attempts,
+        error: this.previousError,
+      });
+    } else if (call.cancellation) {
+      this.announce(call.cancellation.timeoutMs === undefined ? 'cancelled' : 'deadline', error);
+    } else {
+      this.announce('not-retriable', error);
     }
   }
 }

@@ -1,13 +1,16 @@
-import type { Obstacle, PolicyEvent } from '../../contract/index.js';
+import type { PolicyEvent } from '../../contract/index.js';
 
 /** Why a retry that was due did not happen. */
 export type WithheldReason =
-  | 'budget'
-  | 'retried-below'
-  | 'server-said-no'
-  | 'transaction-aborted'
-  | 'outcome-unknown'
-  | Obstacle;
+  | keyof typeof WITHHELD_ADVICE
+  | 'deadline'
+  | 'circuit-open'
+  | 'shutdown'
+  | 'cancelled'
+  | 'wait-too-long'
+  | 'backoff-failed'
+  | 'vetoed'
+  | 'not-retriable';
 
 export type RetryEvent = PolicyEvent & { readonly error: unknown } & (
     | {
@@ -18,9 +21,11 @@ export type RetryEvent = PolicyEvent & { readonly error: unknown } & (
       }
     | { readonly type: 'retry-withheld'; readonly reason: WithheldReason }
     | { readonly type: 'retry-exhausted'; readonly attempts: number }
+    | { readonly type: 'retry-succeeded'; readonly attempts: number }
   );
 
-export const WITHHELD_ADVICE: Record<WithheldReason, string> = {
+/** For the reasons that a setting can change. */
+export const WITHHELD_ADVICE = {
   budget: 'its retry budget is spent. To allow more, raise `budget`, or set it to false',
   'retried-below': 'an inner retry had already given up on it. To retry it too, set `retryIf`',
   'server-said-no': 'the server asked for no retry. To retry all the same, set `retryIf`',

@@ -1,21 +1,29 @@
-import { definePolicy, type PolicyDefinition } from '../../contract/index.js';
+import type { InferOutput } from 'valibot';
+import { definePolicy, type PolicyDefinition, warning } from '../../contract/index.js';
+import type { TimeoutEvent } from './countdown.js';
 import { idleLimit } from './idle.policy.js';
 import { timeoutSchema, validateTimeout } from './timeout.options.js';
 import { TimeLimit } from './timeout.policy.js';
 
+const logTimeout = warning<TimeoutEvent>(
+  ({ method, kind, timeoutMs }) => `${method} timed out after ${timeoutMs} ms (${kind})`,
+);
+
 function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefinition {
-  return definePolicy({
+  return definePolicy<InferOutput<typeof timeoutSchema>, unknown, TimeoutEvent>({
     key: 'timeout',
     kind: `${kind}Timeout`,
     decorator: 'Timeout',
     schema: timeoutSchema,
     shorthand: 'attempt',
     validate: validateTimeout,
-    create({ [kind]: limit }, { label, keep }) {
+    create({ [kind]: limit, observe }, { label, keep }) {
       if (limit === undefined) return undefined;
       const policy = keep(() => new TimeLimit(label, kind)).configure(limit);
+      policy.observes = observe === true;
       const settings = {
         limit,
+        ...(observe && { observe }),
         get currentMs(): number {
           return policy.limitMs;
         },
@@ -24,6 +32,7 @@ function defineTimeout(kind: 'attempt' | 'total', caption: string): PolicyDefini
       const hangMs = { get: () => policy.hangMs, enumerable: true };
       return { policy, settings: Object.defineProperties(settings, { hangMs }) };
     },
+    events: { timeout: logTimeout },
     caption: { label: caption, value: '{limit:ms}' },
   });
 }
@@ -37,9 +46,12 @@ export const idleTimeout = definePolicy({
   decorator: 'Timeout',
   schema: timeoutSchema,
   shorthand: 'attempt',
-  create: ({ idle, attempt, total }) =>
+  create: ({ idle, attempt, total, observe = false }) =>
     idle === undefined
       ? undefined
-      : { policy: idleLimit(idle, (attempt ?? total) === undefined), settings: { limit: idle } },
+      : {
+          policy: idleLimit(idle, (attempt ?? total) === undefined, observe),
+          settings: { limit: idle, ...(observe && { observe }) },
+        },
   caption: { label: 'Idle', value: '{limit:ms}' },
 });

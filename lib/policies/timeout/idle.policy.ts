@@ -21,6 +21,7 @@ class Silence {
     call: Call,
     private readonly limitMs: number,
     private readonly coversFirstItem: boolean,
+    private readonly observes: boolean,
   ) {
     this.fork = call.fork();
     this.startedAt = call.now;
@@ -61,8 +62,9 @@ class Silence {
       policy: fork.label,
       kind: 'idle',
       timeoutMs: limitMs,
+      ...(this.observes && { observed: true }),
     });
-    fork.cancel({ reason, timeoutMs: limitMs });
+    if (!this.observes) fork.cancel({ reason, timeoutMs: limitMs });
   };
 }
 
@@ -76,11 +78,11 @@ const hooks = createHooks<Silence>({
 });
 
 /** Cancels a stream whose next item is overdue. */
-export function idleLimit(limitMs: number, coversFirstItem: boolean): Policy {
+export function idleLimit(limitMs: number, coversFirstItem: boolean, observes: boolean): Policy {
   return {
     cooperative: true,
     intercept(call) {
-      const silence = new Silence(call, limitMs, coversFirstItem);
+      const silence = new Silence(call, limitMs, coversFirstItem, observes);
       return silence.fork.admit(hooks, silence);
     },
   };

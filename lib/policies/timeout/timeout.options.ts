@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import type { Duration, Numeric } from '../../contract/index.js';
-import { duration, either, numberWhere, options } from '../../support/options.js';
+import { duration, either, flag, numberWhere, options } from '../../support/options.js';
 import { percentile, validateBounds } from '../../support/stats/learnt-duration.js';
 import { isObject } from '../../util/objects.js';
 
@@ -25,6 +25,8 @@ export interface TimeoutOptions {
   total?: Duration;
   /** The limit for the gap between a stream's items, and without another for its first. Default: none. */
   idle?: Duration;
+  /** Only reports what it would have done, and cuts nothing. Default: false. */
+  observe?: boolean;
 }
 
 export const DEFAULT_LEARNT_MIN_MS = 100;
@@ -50,6 +52,7 @@ export const timeoutSchema = options({
   attempt: v.optional(limitSchema),
   total: v.optional(duration),
   idle: v.optional(duration),
+  observe: v.optional(flag),
 });
 
 export function validateTimeout({

@@ -1,18 +1,28 @@
 import { isTimeout } from '../../classify/classify.js';
-import type { Call, Policy, Step } from '../../contract/index.js';
+import { type Call, createHooks, type Policy, type Step } from '../../contract/index.js';
 import { LearntDuration } from '../../support/stats/learnt-duration.js';
 import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
 import { TimerList } from '../../support/time/timer-list.js';
-import { Countdown, timeoutHooks } from './countdown.js';
+import { Countdown, type TimeoutEvent, timeoutHooks } from './countdown.js';
 import { HangWatch } from './hang-watch.js';
 import { DEFAULT_LEARNT_MIN_MS, type Limit } from './timeout.options.js';
 
 /** After this many timeouts in a row, what was learnt no longer describes the dependency. */
 const TIMEOUTS_TO_RELEARN = 3;
 
+const watchHooks = createHooks<(isAnswered: boolean) => void>({
+  onSuccess(_call, end) {
+    end(true);
+  },
+  onFailure(_call, end) {
+    end(false);
+  },
+});
+
 /** Cancels everything inside it once its time is up. */
 export class TimeLimit implements Policy {
   readonly cooperative = true;
+  observes = false;
   private timers = new TimerList(0);
   private learnt: LearntDuration | undefined;
   private hangs: HangWatch | undefined;
@@ -32,6 +42,7 @@ export class TimeLimit implements Policy {
   }
 
   intercept(call: Call): Step {
+    if (this.observes) return this.watch(call);
     const countdown = new Countdown(call, this.timers, this);
     this.hangs?.watch(countdown);
     return countdown.fork.admit(timeoutHooks, countdown);
@@ -70,6 +81,24 @@ export class TimeLimit implements Policy {
     if (this.timeoutsInARow >= TIMEOUTS_TO_RELEARN) learnt.forget();
     else learnt.record(time - startedAt, time);
     this.setLimit(learnt.ms);
+  }
+
+  private watch(call: Call): Step {
+    const { timers, name: policy, kind } = this;
+    const { now: startedAt } = call;
+    const timer = timers.start(startedAt, () => {
+      call.emit<TimeoutEvent>({
+        type: 'timeout',
+        policy,
+        kind,
+        timeoutMs: timers.durationMs,
+        observed: true,
+      });
+    });
+    return call.admit(watchHooks, (isAnswered) => {
+      timers.stop(timer);
+      if (isAnswered) this.learn(startedAt, call.now, false);
+    });
   }
 
   private setLimit(ms: number | undefined): void {

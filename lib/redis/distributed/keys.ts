@@ -15,6 +15,6 @@ export function subjectOf(id: string): Subject {
 
 /** The keys of one place have one hash tag, and so one Cluster slot. */
 export function keysOf(prefix: string, place: Place, names: readonly string[]): string[] {
-  const tag = place.kind === 'breakers' ? place.kind : `${place.kind}:${idOf(place.subject)}`;
+  const tag = 'subject' in place ? `${place.kind}:${idOf(place.subject)}` : place.kind;
   return names.map((name) => `${prefix}${FORMAT}:{${tag}}:${name}`);
 }

@@ -5,6 +5,7 @@ import type {
   DistributedState,
   FleetCircuit,
   Place,
+  SharedChange,
   SlotReply,
   SlotRequest,
   Subject,
@@ -16,6 +17,7 @@ import { duration, type Duration, name, options, parse } from '../../support/opt
 import type { RedisClient } from '../redis-client.js';
 import { type RunScript, type Script, scriptRunner } from '../script-runner.js';
 import { SYNC_BREAKERS } from './breaker-script.js';
+import { SYNC_CHANGES } from './change-script.js';
 import { idOf, keysOf, subjectOf } from './keys.js';
 import {
   CORRECT_TURN,
@@ -123,6 +125,21 @@ export class RedisDistributedState implements DistributedState {
     const reply = await this.run(SYNC_SLOTS, { kind: 'slots', subject }, keys, args);
     const [granted, position] = pair(reply);
     return { granted, position: position < 0 ? undefined : position };
+  }
+
+  /** @internal */
+  async syncChanges(writes: readonly SharedChange[]): Promise<SharedChange[]> {
+    const args = writes.flatMap(({ target, text, ttlMs }) => [target, text, ttlMs]);
+    const reply = (await this.run(
+      SYNC_CHANGES,
+      { kind: 'changes' },
+      ['texts', 'ends'],
+      args,
+    )) as unknown[];
+    return Array.from({ length: reply.length / 3 }, (_, index) => {
+      const [target, text, ttlMs] = reply.slice(3 * index);
+      return { target: String(target), text: String(text), ttlMs: Number(ttlMs) };
+    });
   }
 
   /** @internal */

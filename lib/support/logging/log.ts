@@ -2,8 +2,9 @@ import { Logger } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
 import { causeChain } from '../../classify/cause-chain.js';
 import { messageOf } from '../../classify/errors.js';
-import { backgroundTimer, type Log, now } from '../../core/index.js';
+import { backgroundTimer, type Log, now, type PolicyEvent } from '../../core/index.js';
 import { guarded, isObject } from '../../util/objects.js';
+import { type Fields, fieldsOf, StructuredLine } from './structured-line.js';
 
 const QUIET_MS = 30_000;
 const MAX_TOPICS = 2_000;
@@ -11,12 +12,14 @@ const MAX_TOPICS = 2_000;
 const FREE_STATE_LINES = 3;
 /** One dependency's outage may degrade hundreds of methods, each of them a topic. */
 const MAX_GROUP_LINES = 20;
+const OBSERVED = ' (observed only, and not enforced)';
 const TOO_MANY = 'More policies are in trouble than are logged. Events and metrics have them all.';
 
 interface Line {
   readonly level: 'log' | 'warn' | 'error';
   readonly text: string;
   readonly stack?: string;
+  readonly fields?: Fields;
 }
 
 interface Topic {
@@ -27,18 +30,18 @@ interface Topic {
 }
 
 /** Text from outside is quoted, so that it cannot forge a log line. */
-export function quote(text: string): string {
-  return JSON.stringify(text.length > 300 ? `${text.slice(0, 300)}…` : text);
+export function quote(text: string, most = 300): string {
+  return JSON.stringify(text.length > most ? `${text.slice(0, most)}…` : text);
 }
 
 /** An error's message and that of its innermost cause, since "fetch failed" alone says nothing. */
-export function explain(error: unknown): string {
+export function explain(error: unknown, most?: number): string {
   const message = messageOf(error);
   const root = guarded(() => causeChain(error).at(-1));
   // A refused connection to a name with several addresses has a code and no message.
   const cause = root && (messageOf(root) || guarded(() => root.code));
   const isNews = typeof cause === 'string' && !message.includes(cause);
-  return isNews ? `${quote(message)}, caused by ${quote(cause)}` : quote(message);
+  return isNews ? `${quote(message, most)}, caused by ${quote(cause, most)}` : quote(message, most);
 }
 
 /** Writes what an operator should know to Nest's logger, a few lines per topic in 30 s at most. */
@@ -50,10 +53,23 @@ export class ThrottledLog implements Log {
     sizeCalculation: () => 1,
   });
 
+  private event: PolicyEvent | undefined;
+
+  /** The lines that `write` writes get the event's fields. */
+  about<Event extends PolicyEvent>(event: Event, write: (event: Event, log: Log) => void): void {
+    const earlier = this.event;
+    this.event = event;
+    try {
+      write(event, this);
+    } finally {
+      this.event = earlier;
+    }
+  }
+
   warnOnce(text: string, topic = text): void {
     if (this.topics.get(topic)) return;
     this.topics.set(topic, { quietUntil: Infinity, written: 1, heldBack: 0 });
-    this.print({ level: 'warn', text });
+    this.print(this.withFields({ level: 'warn', text }));
   }
 
   fault(what: string, error: unknown): void {
@@ -66,7 +82,7 @@ export class ThrottledLog implements Log {
 
   stateChange(subject: string, level: Line['level'], change: string): void {
     const topic = this.topic(`state ${subject}`);
-    const line = { level, text: `${subject} ${change}` };
+    const line = this.withFields({ level, text: `${subject} ${change}` });
     if (topic.written < FREE_STATE_LINES) {
       this.write(topic, line, topic.heldBack);
       return;
@@ -92,12 +108,19 @@ export class ThrottledLog implements Log {
     }
     const all = this.topic(`all ${group}`);
     if (all.written < MAX_GROUP_LINES) {
-      this.write(topic, line(), topic.heldBack);
+      this.write(topic, this.withFields(line()), topic.heldBack);
     } else {
       topic.heldBack++;
       if (all.written === MAX_GROUP_LINES) this.print({ level: 'warn', text: TOO_MANY });
     }
     all.written++;
+  }
+
+  private withFields(line: Line): Line {
+    const { event } = this;
+    return event
+      ? { ...line, text: line.text + (event.observed ? OBSERVED : ''), fields: fieldsOf(event) }
+      : line;
   }
 
   private topic(name: string): Topic {
@@ -114,10 +137,11 @@ export class ThrottledLog implements Log {
     this.print({ ...line, text: line.text + summary });
   }
 
-  private print({ level, text, stack }: Line): void {
+  private print({ level, text, stack, fields }: Line): void {
+    const message = fields ? new StructuredLine(text, fields) : text;
     try {
-      if (stack) this.logger.error(text, stack);
-      else this.logger[level](text);
+      if (stack) this.logger.error(message, stack);
+      else this.logger[level](message);
     } catch {
       // A broken logger must not fail a call, and there is nowhere left to report it.
     }
@@ -127,5 +151,7 @@ export class ThrottledLog implements Log {
 /** The stack without the message, which was written quoted. */
 function stackFrames(error: unknown): string | undefined {
   const stack = guarded(() => isObject(error) && error.stack);
-  return typeof stack === 'string' ? stack.replace(messageOf(error), '') : undefined;
+  return typeof stack === 'string'
+    ? stack.replace(String(guarded(() => (error as Error).message)), '')
+    : undefined;
 }

@@ -6,6 +6,7 @@ import {
   Header,
   Param,
   Put,
+  Redirect,
   UseGuards,
 } from '@nestjs/common';
 import type { BackendName } from '../backends/backend-urls.js';
@@ -27,6 +28,10 @@ function oneOf<T extends string>(what: string, choices: readonly T[], given: str
 @UseGuards(OperatorGuard)
 export class FakeBackendsController {
   constructor(private readonly backends: FakeBackendsService) {}
+
+  @Get()
+  @Redirect('switches')
+  start(): void {}
 
   @Get('switches')
   @Header('Content-Security-Policy', "frame-ancestors 'none'")

@@ -46,6 +46,12 @@ export class HttpInbound implements Inbound {
     return `${method} ${originalUrl ?? url}`;
   }
 
+  get routeName(): string | undefined {
+    const { method = '', route, routeOptions } = this.request;
+    const path = route?.path ?? routeOptions?.url;
+    return typeof path === 'string' ? `${method} ${path}` : undefined;
+  }
+
   get outbound(): Outbound {
     const { reply, response, notes } = this;
     const encodings = this.header('accept-encoding') ?? '';

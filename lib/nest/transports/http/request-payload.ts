@@ -9,6 +9,8 @@ import { isObject, isPlainObject } from '../../../util/objects.js';
 export type HttpRequest = Pick<IncomingMessage, 'headers' | 'method' | 'url'> &
   HasInbound & {
     readonly originalUrl?: string;
+    readonly route?: { readonly path?: unknown };
+    readonly routeOptions?: { readonly url?: unknown };
     readonly body?: unknown;
     /** Multer's uploads. */
     readonly file?: unknown;
