@@ -46,7 +46,7 @@ function addressPrintedBy(shell) {
   return new Promise((resolve, reject) => {
     createInterface({ input: shell.stdout }).on('line', (line) => {
       console.log(line);
-      const url = /open at (\S+)\/home/.exec(line)?.[1];
+      const url = /open at (http:\/\/[\w.:]+)/.exec(line)?.[1];
       if (url) resolve(url);
     });
     shell.on('close', () => reject(new Error('The steps ended before the shop was open.')));

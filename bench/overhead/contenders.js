@@ -1,4 +1,5 @@
 import 'reflect-metadata';
+import { AsyncLocalStorage } from 'node:async_hooks';
 
 const HOUR = 3_600_000;
 const ATTEMPT_MS = 2000;
@@ -127,6 +128,21 @@ async function opossum(name) {
   return (value) => breaker.fire(value);
 }
 
+/** What no design can do without: two clock reads, one promise and, but for a lone breaker, an async context. */
+function floor(name) {
+  const storage = new AsyncLocalStorage();
+  const work = async (value) => value;
+  const run = name === 'breaker' ? work : (value) => storage.run({ value }, work, value);
+  const canBeCut = CASES[name].includes('attempt');
+  const stats = { ms: 0 };
+  return (value) => {
+    const startedAt = performance.now();
+    const end = (result) => ((stats.ms += performance.now() - startedAt), result);
+    if (!canBeCut) return run(value).then(end);
+    return new Promise((resolve, reject) => run(value).then((it) => resolve(end(it)), reject));
+  };
+}
+
 export const CONTENDERS = {
   ballast: { create: ballast, cases: Object.keys(CASES) },
   cockatiel: {
@@ -134,4 +150,5 @@ export const CONTENDERS = {
     cases: ['six', 'four', 'breaker', 'consecutive', 'open', 'retry', 'signal'],
   },
   opossum: { create: opossum, cases: ['four', 'breaker', 'open'] },
+  floor: { create: floor, cases: ['six', 'four', 'breaker', 'retry'] },
 };

@@ -1,4 +1,4 @@
-// Usage: node bench/overhead/run.js [calls] [routes] [scale]
+// Usage: node bench/overhead/run.js [calls] [routes] [scale] [counts]
 import { execFileSync } from 'node:child_process';
 import { cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
@@ -7,7 +7,7 @@ import { median, micros, printTable, verdict } from './report.js';
 import { measureRoutes } from './routes.js';
 
 const TURNS = 3;
-const timesCockatiel = parseInt(process.versions.node) >= 24 ? 5 : 10;
+const timesCockatiel = parseInt(process.versions.node) >= 24 ? 5 : 15;
 
 const ROWS = {
   six: [
@@ -15,15 +15,19 @@ const ROWS = {
     `${timesCockatiel}× cockatiel`,
     (t) => t.cockatiel / t.ballast >= timesCockatiel,
   ],
-  four: ['Fallback, breaker, bulkhead, timeout', 'opossum', (t) => t.ballast <= t.opossum],
-  breaker: ['Breaker alone', '½ cockatiel', (t) => t.ballast <= 2 * t.cockatiel],
+  four: [
+    'Fallback, breaker, bulkhead, timeout',
+    '1.2× opossum',
+    (t) => t.opossum / t.ballast >= 1.2,
+  ],
+  breaker: ['Breaker alone', '0.7× cockatiel', (t) => t.cockatiel / t.ballast >= 0.7],
   consecutive: ['Breaker alone, against one with no window'],
   open: [
     'Rejection by an open breaker',
     'both',
     (t) => t.ballast <= Math.min(t.cockatiel, t.opossum),
   ],
-  retry: ['Retry alone'],
+  retry: ['Retry alone', '0.4× cockatiel', (t) => t.cockatiel / t.ballast >= 0.4],
   signal: ['Six layers, signal read'],
   otel: ['Six layers, OpenTelemetry on'],
 };
@@ -62,8 +66,8 @@ async function routes() {
       platform,
       `${Math.round(bare)}/s`,
       percent(context),
-      share(undecorated, 0.93),
-      share(decorated, 0.85),
+      share(undecorated, 0.95),
+      share(decorated, 0.88),
     ]);
   }
   printTable(
@@ -71,8 +75,8 @@ async function routes() {
       'Trivial route',
       'Without the module',
       'Async context alone',
-      'Undecorated (target 93%)',
-      'Six layers (target 85%)',
+      'Undecorated (target 95%)',
+      'Six layers (target 88%)',
     ],
     rows,
   );
@@ -95,16 +99,34 @@ function scale() {
       micros(few.ns),
       micros(many.ns),
       `${ratio.toFixed(2)} (${verdict(ratio <= 1.5)})`,
-      `${Math.round(many.bytes)} B (${verdict(many.bytes < 2048)})`,
+      `${Math.round(many.bytes)} B (${verdict(many.bytes <= 1536)})`,
     ];
   });
   printTable(
-    ['Calls at once', '10,000', '100,000', 'Ratio (target 1.5)', 'Memory each (target 2 KB)'],
+    ['Calls at once', '10,000', '100,000', 'Ratio (target 1.5)', 'Memory each (target 1.5 KB)'],
     rows,
   );
 }
 
-const parts = { calls, routes, scale };
+function counts() {
+  const rows = ['six', 'four', 'breaker', 'retry'].map((name) => {
+    process.stderr.write(`Counting ${name}…\n`);
+    const [ours, floor] = ['ballast', 'floor'].map((it) =>
+      runScript(
+        'counts.js',
+        [it, name],
+        ['--expose-gc', '--min-semi-space-size=256', '--max-semi-space-size=256'],
+      ),
+    );
+    return [
+      ROWS[name][0],
+      ...['bytes', 'promises', 'clockReads'].map((field) => `${ours[field]} (${floor[field]})`),
+    ];
+  });
+  printTable(['For each call (and the floor)', 'Bytes allocated', 'Promises', 'Clock reads'], rows);
+}
+
+const parts = { calls, routes, scale, counts };
 const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
 const unknown = wanted.find((part) => !Object.hasOwn(parts, part));
 if (unknown)

@@ -5,6 +5,7 @@ import { detach } from './current-call.js';
 import { standaloneServices } from './services.js';
 import { applicationIn } from './tenant.js';
 import { transactionContext } from './transaction.js';
+import { unitTest } from './unit-test.js';
 
 const MAX_CALLBACKS = 100_000;
 
@@ -17,6 +18,10 @@ export function afterCommit(fn: () => unknown): void {
     throw new ResilienceConfigError('afterCommit()', problem);
   };
   if (typeof fn !== 'function') refuse('it takes a function, as in afterCommit(() => send(mail)).');
+  if (unitTest.current && !transactionContext()) {
+    void fn();
+    return;
+  }
   const { fate, callbacks, root } =
     transactionContext()?.heir ??
     refuse(

@@ -1,5 +1,6 @@
 import { abortError, ResilienceConfigError } from '../classify/errors.js';
-import type { CallNode } from '../core/call.js';
+import { unwind } from '../core/admission.js';
+import type { Admitted, CallNode } from '../core/call.js';
 import type { Call } from '../core/contract.js';
 import { Run } from '../core/run.js';
 import { Stream } from '../core/stream.js';
@@ -10,18 +11,26 @@ import type { Doubt } from './doubt.js';
 import type { MethodInvocation } from './method-invocation.js';
 import { CIRCUIT, EXCLUSIVE, MAY_HAVE_ACTED, READS_ONLY, REPORTS_EFFECTS } from './shared-keys.js';
 
-/** Runs a call's work, unless it has become pointless while the call waited. */
-export function attempt(call: CallNode, onAnswer: (() => void) | undefined): Promise<unknown> {
+/** The refusal of work that has become pointless while its call waited. */
+function refusalOf(call: CallNode, standsIn: boolean): Promise<never> | undefined {
   const { cancellation } = call;
   if (cancellation) return Promise.reject(reasonOf(cancellation, call));
-  const circuit = onAnswer ? undefined : call.reported(CIRCUIT);
+  const circuit = standsIn ? undefined : call.reported(CIRCUIT);
   if (circuit?.phase === 'open' && circuit.state === 'open') return circuit.reject(call);
   // A hedge may inherit the winner's slot before it hears that it has lost.
-  if (call.committed) return Promise.reject(abortError('Already answered'));
+  return call.committed ? Promise.reject(abortError('Already answered')) : undefined;
+}
+
+export function attempt(
+  call: CallNode,
+  inner: Admitted | undefined,
+  onAnswer: (() => void) | undefined,
+): Promise<unknown> {
+  const refusal = refusalOf(call, onAnswer !== undefined);
+  if (refusal) return unwind(refusal, inner);
   const { site, operation } = invocationOf(call);
-  return new Attempt(call, onAnswer).start(
-    site.needsContext !== false || !!(call.scope ?? call.outer ?? operation),
-  );
+  const entersScope = site.needsContext !== false || !!(call.scope ?? call.outer ?? operation);
+  return new Attempt(call, onAnswer).start(entersScope, inner);
 }
 
 /** One run of a method, as its statistics, its operation and its response see it. */

@@ -40,7 +40,10 @@ export class ContextScope extends Scope {
 export type AnyScope = Scope & Partial<Omit<ContextScope, keyof Scope>>;
 
 export function requestScope(inbound: Inbound, parent?: Scope): Scope {
-  return Object.assign(new ContextScope(parent), { inbound, isBoundary: true });
+  const scope = new ContextScope(parent);
+  scope.inbound = inbound;
+  scope.isBoundary = true;
+  return scope;
 }
 
 /** A scope that binds nothing, and only says whose work runs in it. */

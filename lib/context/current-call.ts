@@ -1,4 +1,4 @@
-import { ResilienceConfigError } from '../classify/errors.js';
+import { messageOf, ResilienceConfigError } from '../classify/errors.js';
 import { remainingMs } from '../core/call.js';
 import { now } from '../core/clock.js';
 import type { Call } from '../core/contract.js';
@@ -13,6 +13,7 @@ import { attemptAround, Operation } from './operation.js';
 import { COSTS, DEGRADED, STEPS } from './shared-keys.js';
 import { applicationIn, type Tenant, tenantIn, tenantSourceIn, tenantText } from './tenant.js';
 import { outsideTransactions } from './transaction.js';
+import { unitTest } from './unit-test.js';
 
 export interface CurrentCall {
   /** Aborts when this attempt times out or is cancelled, and never on success. */
@@ -104,7 +105,15 @@ class CallView implements CurrentCall {
         const problem = `give it the name of one of these rate limits: ${all.map((it) => it.name).join(', ')}.`;
         throw new ResilienceConfigError('reportCost()', problem);
       }
-      estimate.correct(parseCost(given, 'reportCost()'));
+      try {
+        estimate.correct(parseCost(given, 'reportCost()'));
+      } catch (error) {
+        // The work is done, so the call must not fail for this.
+        this.call?.services.log.warnOnce(
+          `${messageOf(error)} The estimate stands.`,
+          `${this.call.label} cost`,
+        );
+      }
     };
   }
 
@@ -114,6 +123,7 @@ class CallView implements CurrentCall {
       const call = enclosingScope(scopes.getStore())?.call ?? this.call;
       const steps = this.call?.get(STEPS);
       if (call && steps) return (await steps.run(name, fn, call)) as Awaited<T>;
+      if (unitTest.current) return await fn(this.idempotencyKey(name));
       throw new ResilienceConfigError(
         `step(${JSON.stringify(name)})`,
         'no @Idempotent method is running here, so there is no key to record it under.',

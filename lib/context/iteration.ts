@@ -1,8 +1,9 @@
-import { from, isObservable, type Observable, tap } from 'rxjs';
+import { from, isObservable, map, type Observable, tap } from 'rxjs';
 import { backgroundTimer, now } from '../core/clock.js';
 import type { Call } from '../core/contract.js';
 import type { Invocation } from '../core/invocation.js';
 import { isAsyncIterable, type Reader } from '../core/reader.js';
+import { copyOf } from '../support/values/copy.js';
 import { ignore } from '../util/objects.js';
 import { invocationOf } from './context-scope.js';
 
@@ -63,5 +64,6 @@ function drain(iterable: AsyncIterable<unknown>, reader: Reader): Observable<unk
   async function* keepingResult(): AsyncGenerator {
     reader.returned = yield* iterable;
   }
-  return from(keepingResult());
+  // A generator may change an item after it has yielded it.
+  return from(keepingResult()).pipe(map((item) => copyOf(item, Infinity, true).value));
 }

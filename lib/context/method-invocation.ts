@@ -1,5 +1,5 @@
 import { abortError, isResilienceError } from '../classify/errors.js';
-import { CallNode } from '../core/call.js';
+import { type Admitted, CallNode } from '../core/call.js';
 import type { Call, Cancellation, Next, Work } from '../core/contract.js';
 import { Invocation, type Site } from '../core/invocation.js';
 import { invoke } from '../core/invoke.js';
@@ -92,8 +92,8 @@ export class MethodInvocation extends Invocation {
     return (this.promise = invoke(run, this.enter(work), signal));
   }
 
-  run(call: CallNode, onAnswer?: () => void): Promise<unknown> {
-    return attempt(call, onAnswer);
+  run(call: CallNode, inner: Admitted | undefined, onAnswer?: () => void): Promise<unknown> {
+    return attempt(call, inner, onAnswer);
   }
 
   willRepeat(): void {

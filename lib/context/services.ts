@@ -58,6 +58,7 @@ export class ApplicationServices implements Services {
   classifier: ClassifierOptions = {};
   cancelOn: CancelOnOptions = {};
   tenant: TenantResolver | undefined;
+  aroundStore: Services['aroundStore'];
   /** Set in an application: which provider an instance belongs to. */
   providerOf: ((instance: object) => ProviderInfo | undefined) | undefined;
   private pending = 0;

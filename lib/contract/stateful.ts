@@ -10,13 +10,13 @@ import { mapKey } from '../support/values/fingerprint.js';
  */
 export function stateful<Settings extends SharingSettings, T extends State<Settings>>(
   states: Partitions<Settings, T>,
-  { partitionBy }: SharingSettings,
+  { partitionBy, observe }: SharingSettings,
   guard: (state: T, call: Call, next: Next) => Step,
   withoutRoom: (call: Call, next: Next, partition: string) => Step = (call, next) =>
     guard(states.overflow, call, next),
 ): Policy {
   const { single } = states;
-  return {
+  const policy: Policy = {
     cooperative: true,
     intercept(call, next) {
       call.throwIfCancelled();
@@ -28,6 +28,23 @@ export function stateful<Settings extends SharingSettings, T extends State<Setti
       const partition = mapKey(value ?? '');
       const state = states.get(partition);
       return state ? guard(state, call, next) : withoutRoom(call, next, partition);
+    },
+  };
+  return observe ? harmless(policy) : policy;
+}
+
+/** A policy that only observes must not fail a call, even through a function of the user's. */
+function harmless(policy: Policy): Policy {
+  return {
+    cooperative: true,
+    intercept(call, next) {
+      call.throwIfCancelled();
+      try {
+        return policy.intercept(call, next);
+      } catch (error) {
+        call.services.log.fault(`A policy that observes ${call.label} failed`, error);
+        return next(call);
+      }
     },
   };
 }

@@ -41,8 +41,8 @@ export function proceed(step: Step, next: Next): Promise<unknown> {
   return unwind(next(step.call), admitted);
 }
 
-function succeed(inner: Admitted, value: unknown): unknown {
-  for (let at: Admitted | undefined = inner; at; at = at.outer) {
+export function succeed(inner: Admitted | undefined, value: unknown): unknown {
+  for (let at = inner; at; at = at.outer) {
     try {
       at.hooks.onSuccess?.(at.call, at.state, value);
     } catch (error) {
@@ -54,7 +54,7 @@ function succeed(inner: Admitted, value: unknown): unknown {
   return value;
 }
 
-function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
+export function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
   for (let at = inner; at; at = at.outer) {
     let recovery: Recovery = undefined;
     try {

@@ -185,7 +185,7 @@ export class CallNode implements Fork {
   }
 
   run(work: Work, onAnswer = ignore): Promise<unknown> {
-    return this.invocation.run(this.derive({ wrap: () => work }), onAnswer);
+    return this.invocation.run(this.derive({ wrap: () => work }), undefined, onAnswer);
   }
 
   wait<T>(start: WaitStart<T>): Promise<T> {

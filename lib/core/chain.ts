@@ -13,7 +13,7 @@ interface ChainLink {
   readonly inner: ChainLink | undefined;
 }
 
-const runMethod: Next = (call) => nodeOf(call).invocation.run(call);
+const runMethod: Next = (call) => nodeOf(call).invocation.run(call, undefined);
 
 /** A policy that is not cooperative may hang, and deadlines must hold all the same. */
 function raced(policy: Policy): Intercept {
@@ -53,7 +53,9 @@ function through(first: ChainLink | undefined, last: Next): Next {
       inner = push(step, next, inner);
       call = step.call;
     }
-    return unwind(last(call), inner);
+    return last === runMethod
+      ? nodeOf(call).invocation.run(call, inner)
+      : unwind(last(call), inner);
   };
 }
 

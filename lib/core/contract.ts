@@ -197,6 +197,8 @@ export interface Services {
   isUncertain(error: unknown): boolean;
   /** Calls a user's predicate. If it throws, that is logged and gives nothing. */
   ask<T>(option: string, predicate: () => T): T | undefined;
+  /** Set by the test kit: goes around each command to a store. */
+  readonly aroundStore?: (send: () => Promise<unknown>) => Promise<unknown>;
   /** Counts work that a shutdown should wait for, until `workEnded`. */
   workBegan(): void;
   workEnded(): void;

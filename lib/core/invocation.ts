@@ -1,5 +1,5 @@
 import { now } from './clock.js';
-import type { Call, Cancellation, Outcome, Services } from './contract.js';
+import type { Admission, Call, Cancellation, Outcome, Services } from './contract.js';
 import type { Reader } from './reader.js';
 import type { Stream } from './stream.js';
 
@@ -7,6 +7,8 @@ import type { Stream } from './stream.js';
 export interface Site {
   readonly label: string;
   readonly services: Services;
+  /** Whether an Observable that its promise resolves with is a value like any other. */
+  readonly keepsObservables?: boolean;
 }
 
 interface Report {
@@ -41,8 +43,8 @@ export abstract class Invocation {
 
   /** A deadline of this call alone, which the calls that it makes do not inherit. */
   abstract get deadline(): number;
-  /** Runs the call's work. With `onAnswer`, that stands in for the method. */
-  abstract run(call: Call, onAnswer?: () => void): Promise<unknown>;
+  /** Runs the call's work, and unwinds from `inner`. With `onAnswer`, the work stands in for the method. */
+  abstract run(call: Call, inner: Admission | undefined, onAnswer?: () => void): Promise<unknown>;
   abstract willRepeat(): void;
   abstract onReject(error: Error): void;
   /** How it ends when its subscriber leaves before the first value. */

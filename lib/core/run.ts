@@ -1,6 +1,6 @@
 import { isObservable, type Observable } from 'rxjs';
 import { ignore, isObject } from '../util/objects.js';
-import { callHook } from './admission.js';
+import { callHook, fail, succeed, unwind } from './admission.js';
 import type { Admitted, CallNode } from './call.js';
 import type { Cancellation } from './contract.js';
 import { isAsyncIterable } from './reader.js';
@@ -58,34 +58,37 @@ export abstract class Run {
   /** The stream for an Observable that nobody has subscribed to yet. Throws if there can be none. */
   protected abstract openStream(): Stream;
 
-  /** Entering the scope is most of the cost of a call, so it is left out where nothing could tell. */
-  start(entersScope: boolean): Promise<unknown> {
+  /** Entering the scope is much of the cost of a call, so it is left out where nothing could tell. */
+  start(entersScope: boolean, inner: Admitted | undefined): Promise<unknown> {
     const { call, scope } = this;
-    const promise = new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-    });
+    const { invocation } = call;
+    // What nothing can cancel needs no promise but the one that follows the method's.
+    const own = (scope.parent ?? invocation.stream) ? this.ownPromise() : undefined;
     if (!this.onAnswer) {
-      call.invocation.started = true;
+      invocation.started = true;
       for (let at: CallNode | undefined = call; at; at = at.outer) at.startedAt ??= this.startedAt;
     }
     scope.call = call;
     scope.watcher = this;
     scope.isStarting = true;
+    let result: unknown;
     try {
-      const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
-      scope.isStarting = false;
-      const source = result instanceof Promise ? undefined : this.sourceIn(result);
-      if (source && call.invocation.stream) {
-        this.subscribe(source);
-        return promise;
-      }
-      if (source) this.onUnexpectedObservable();
-      Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
+      result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
     } catch (error) {
+      const promise = own ?? this.ownPromise();
       this.finish(true, error);
+      return unwind(promise, inner);
     }
-    return promise;
+    scope.isStarting = false;
+    if (!own && result instanceof Promise) {
+      return result.then(
+        (value: unknown) => this.settle(false, value, inner),
+        (error: unknown) => this.settle(true, error, inner),
+      );
+    }
+    const promise = own ?? this.ownPromise();
+    this.follow(result);
+    return unwind(promise, inner);
   }
 
   /** Lets the caller go, and tells the policies outside that the method is still running. */
@@ -93,6 +96,47 @@ export abstract class Run {
     this.isAbandoned = true;
     for (let at: CallNode | undefined = this.call; at; at = at.outer) at.abandonedRuns++;
     this.answer(true, reasonOf(cancellation, this.call));
+  }
+
+  private ownPromise(): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+  }
+
+  private follow(result: unknown): void {
+    try {
+      const source = result instanceof Promise ? undefined : this.sourceIn(result);
+      if (source && this.call.invocation.stream) {
+        this.subscribe(source);
+        return;
+      }
+      if (source) this.onUnexpectedObservable();
+      Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
+    } catch (error) {
+      this.finish(true, error);
+    }
+  }
+
+  /** Ends a run that has no promise of its own, and takes its outcome out through the policies. */
+  private settle(failed: boolean, outcome: unknown, inner: Admitted | undefined): unknown {
+    if (!failed && isObject(outcome) && (isObservable(outcome) || this.call.invocation.reader)) {
+      const promise = this.ownPromise();
+      this.finish(false, outcome);
+      return unwind(promise, inner);
+    }
+    this.stop();
+    const given = this.conclude(failed, outcome);
+    return failed ? fail(inner, given) : succeed(inner, given);
+  }
+
+  private conclude(failed: boolean, outcome: unknown): unknown {
+    this.answered = true;
+    this.call.tick();
+    const given = this.beforeAnswer(failed, outcome);
+    if (!failed) this.onAnswer?.();
+    return given;
   }
 
   private finish(failed: boolean, outcome: unknown): void {
@@ -110,8 +154,8 @@ export abstract class Run {
   }
 
   private sourceIn(result: unknown): Observable<unknown> | undefined {
-    if (isObservable(result)) return result;
-    const { reader } = this.call.invocation;
+    const { reader, site, stream } = this.call.invocation;
+    if (isObservable(result)) return site.keepsObservables && !stream ? undefined : result;
     if (!reader || !isAsyncIterable(result)) return undefined;
     return reader.pull(result, () => {
       this.scope.cancel(this.call.invocation.unsubscription());
@@ -128,12 +172,7 @@ export abstract class Run {
   }
 
   private answer(failed: boolean, outcome: unknown): void {
-    if (this.answered) return;
-    this.answered = true;
-    this.call.tick();
-    const given = this.beforeAnswer(failed, outcome);
-    if (!failed) this.onAnswer?.();
-    (failed ? this.reject : this.resolve)(given);
+    if (!this.answered) (failed ? this.reject : this.resolve)(this.conclude(failed, outcome));
   }
 
   private subscribe(source: Observable<unknown>): void {

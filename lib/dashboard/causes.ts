@@ -1,5 +1,5 @@
 import { now } from '../core/clock.js';
-import { describeUpdates } from '../pipeline/live-changes.js';
+import { describeChanges } from '../pipeline/live-changes.js';
 import { EVERYTHING } from '../pipeline/overrides.js';
 import type { Pipeline } from '../pipeline/pipeline.js';
 import type { MethodLog } from './method-log.js';
@@ -38,12 +38,12 @@ export function latenciesOf(log: MethodLog): Latencies | undefined {
 export function overridesOf({ names }: Pipeline, { runtime }: Recorder): OverrideView[] {
   const atBoot = runtime.configuration.overrides.map(({ target, stages, off = [] }) => ({
     target,
-    stages: describeUpdates([Object.fromEntries(off.map((key) => [key, false])), stages]),
+    stages: describeChanges({ ...Object.fromEntries(off.map((key) => [key, false])), ...stages }),
     isLive: false,
   }));
-  const live = runtime.changes.list().map(({ target, updates, expiresInMs }) => ({
+  const live = runtime.changes.list().map(({ target, changes, expiresInMs }) => ({
     target,
-    stages: describeUpdates(updates),
+    stages: describeChanges(changes),
     isLive: true,
     expiresInMs,
   }));

@@ -8,10 +8,7 @@ const EVERY_MS = 2000;
 /** A client may still be connecting. */
 const BOOT_WAIT_MS = 1000;
 
-type Adopt = (
-  shared: ReadonlyMap<string, SharedChange>,
-  isPending: (target: string) => boolean,
-) => void;
+type Adopt = (shared: ReadonlyMap<string, SharedChange>) => void;
 
 /** Sends this instance's live changes to the fleet, and fetches the fleet's. An outage only delays both. */
 export class ChangeSync {
@@ -39,9 +36,8 @@ export class ChangeSync {
     return (this.started = withinMs(BOOT_WAIT_MS, first).then(ignore));
   }
 
-  /** A time of 0 removes the change. */
-  publish(target: string, text: string, ttlMs: number): void {
-    this.outbox.set(target, { text, endsAt: now() + ttlMs });
+  publish(id: string, text: string, endsAt: number): void {
+    this.outbox.set(id, { text, endsAt });
     this.loop.hurry();
   }
 
@@ -49,15 +45,16 @@ export class ChangeSync {
     if (this.isClosed) return undefined;
     const { outbox } = this;
     const sent = [...outbox];
-    const writes = sent.map(([target, { text, endsAt }]) => ({
-      target,
+    const writes = sent.map(([id, { text, endsAt }]) => ({
+      id,
       text,
       ttlMs: Math.max(0, Math.ceil(endsAt - now())),
     }));
     try {
       const shared = await this.state.syncChanges(writes);
-      for (const [target, write] of sent) if (outbox.get(target) === write) outbox.delete(target);
-      this.adopt(new Map(shared.map((it) => [it.target, it])), (target) => outbox.has(target));
+      for (const [id, write] of sent) if (outbox.get(id) === write) outbox.delete(id);
+      // With more to send, this answer is out of date, and another exchange is due.
+      if (outbox.size === 0) this.adopt(new Map(shared.map((it) => [it.id, it])));
     } catch (error) {
       if (outbox.size > 0)
         this.services.log.fault('A live change has not reached the other instances yet', error);

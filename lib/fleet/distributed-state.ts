@@ -132,7 +132,8 @@ export interface SlotReply {
 
 /** A live change, as the fleet keeps it. */
 export interface SharedChange {
-  readonly target: string;
+  readonly id: string;
+  /** Empty for one that was undone, which nothing can then replace. */
   readonly text: string;
   readonly ttlMs: number;
 }

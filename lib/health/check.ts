@@ -1,11 +1,13 @@
 import { firstValueFrom, isObservable } from 'rxjs';
 import { currentCall, detach } from '../context/current-call.js';
+import { ApplicationServices } from '../context/services.js';
 import { now } from '../core/clock.js';
-import type { Log } from '../core/contract.js';
-import { compose, type Executor } from '../pipeline/compose.js';
+import { chain } from '../core/chain.js';
+import type { Log, Next } from '../core/contract.js';
+import { execute } from '../pipeline/compose.js';
 import { TimeoutPolicy } from '../pipeline/standalone.js';
-import { explain } from '../support/logging/log.js';
-import { isObject, isPlainObject } from '../util/objects.js';
+import { explain, ThrottledLog } from '../support/logging/log.js';
+import { ignore, isObject, isPlainObject } from '../util/objects.js';
 import type { ProbeDeclaration } from './probe.decorator.js';
 
 /** Terminus's indicators report a failure rather than throw it, and so does `() => isConnected`. */
@@ -17,9 +19,19 @@ function throwIfBad(result: unknown): void {
   }
 }
 
+/** A check logs its own failure, so its timeout must not. */
+class NoEventLog extends ThrottledLog {
+  override about = ignore;
+}
+const site = {
+  label: 'Probe',
+  services: new ApplicationServices(new NoEventLog()),
+  isHandler: false,
+};
+
 /** One `@Probe` method: bounded in time, shared by concurrent probes and cached. */
 export class Check {
-  private readonly bounded: Executor;
+  private readonly bounded: Next;
   private result: Promise<boolean> | undefined;
   private freshUntil = 0;
   private failing = false;
@@ -29,7 +41,7 @@ export class Check {
     private readonly method: (signal: AbortSignal) => unknown,
     private readonly log: Log,
   ) {
-    this.bounded = compose(new TimeoutPolicy(probe.timeout, { name: probe.name }));
+    this.bounded = chain([new TimeoutPolicy(probe.timeout, { name: probe.name })]);
   }
 
   passes(): Promise<boolean> {
@@ -43,7 +55,7 @@ export class Check {
 
   private async run(): Promise<boolean> {
     try {
-      await this.bounded.execute(async () => {
+      await execute(this.bounded, site, async () => {
         const result = await this.method(currentCall().signal);
         throwIfBad(
           isObservable(result) ? await firstValueFrom(result, { defaultValue: true }) : result,

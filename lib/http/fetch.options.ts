@@ -80,7 +80,8 @@ export function checkFetchOptions(
     input,
     where,
   );
-  const { stages: own, off = [] } = checkPreset(definitions, given, where);
+  const { stages: own, off: ownOff = [] } = checkPreset(definitions, given, where);
+  const off = [...ownOff, ...(presets.get(preset ?? '')?.off ?? []).filter((key) => !own[key])];
   const stages = { ...own };
   const shared = presets.get(preset ?? '')?.stages ?? {};
   for (const key of ['retry', 'timeout']) if (!shared[key]) stages[key] ??= {};

@@ -10,27 +10,32 @@ export function defaultIdleMs(response: Response): number {
 
 /** What the constructor cannot set. */
 function dressAs(copy: Response, original: Response): Response {
-  const { url, type, redirected, headers } = original;
+  const { url, type, redirected, headers, statusText } = original;
   return Object.defineProperties(copy, {
     url: { value: url },
     type: { value: type },
     redirected: { value: redirected },
     headers: { value: headers },
+    // It refuses a reason phrase that is not Latin-1.
+    statusText: { value: statusText },
     clone: { value: () => dressAs(Response.prototype.clone.call(copy), original) },
   });
 }
 
 /** The same response, which calls `onIdle` if a read of its body waits for `idleMs`. A slow reader is not timed. */
 export function withIdleLimit(response: Response, idleMs: number, onIdle: () => void): Response {
-  const { body, status, statusText, headers, type } = response;
+  const { body, status, headers, type } = response;
   // One that was made in this process has no socket to stall, and a status past 599 cannot be copied.
   if (!body || type === 'default' || status > 599) return response;
   let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
   const timed = new ReadableStream({
     type: 'bytes',
     async pull(controller) {
-      // Through `response`, which Node cancels if it is collected.
-      reader ??= (response.body as ReadableStream<Uint8Array>).getReader();
+      if (!reader) {
+        // Through `response`, which Node cancels if it is collected.
+        reader = (response.body as ReadableStream<Uint8Array>).getReader();
+        reader.closed.catch(controller.error.bind(controller));
+      }
       const timer = setTimeout(onIdle, idleMs);
       const { value } = await reader.read().finally(() => {
         clearTimeout(timer);
@@ -44,5 +49,5 @@ export function withIdleLimit(response: Response, idleMs: number, onIdle: () => 
     },
     cancel: (reason) => (reader ?? body).cancel(reason),
   });
-  return dressAs(new Response(timed, { status, statusText, headers }), response);
+  return dressAs(new Response(timed, { status, headers }), response);
 }

@@ -62,7 +62,12 @@ export class OutgoingRequest {
     this.isForeign = baseUrl !== undefined && baseUrl.origin !== this.url.origin;
     this.stripped = this.isForeign ? stripPrivateHeaders(request.headers) : [];
     for (const [name, value] of defaults && !this.isForeign ? defaults : []) {
-      if (!request.headers.has(name)) request.headers.set(name, value);
+      // fetch calls any string plain text, unless it is told otherwise.
+      const isGuessed =
+        name === 'content-type' &&
+        typeof body === 'string' &&
+        !new Headers(fields.headers ?? original?.headers).has(name);
+      if (isGuessed || !request.headers.has(name)) request.headers.set(name, value);
     }
 
     // A Request forgets its referrer when it is copied with changes.

@@ -25,6 +25,13 @@ export function isOnlyDetached(declared: MethodDeclaration): boolean {
   return detached === true && others === undefined;
 }
 
+/** Whether it has no decorator of its own, and only its class's. */
+export function isOnlyInherited(declared: MethodDeclaration): boolean {
+  return (
+    !declared.detached && isOnlyDetached({ ...declared, detached: true, signalIndex: undefined })
+  );
+}
+
 export function ownMethods(holder: object): Map<string | symbol, MethodDeclaration> | undefined {
   return Reflect.getOwnMetadata(METHODS, holder) as ReturnType<typeof ownMethods>;
 }

@@ -7,6 +7,7 @@ import {
   type Type,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { BUILT_IN } from '../pipeline/definitions.js';
 import type { ResilienceModuleOptions } from '../pipeline/module-options.js';
 import { options as optionsSchema, parse, parsed } from '../support/options.js';
 import { isPlainObject } from '../util/objects.js';
@@ -115,8 +116,22 @@ export class ResilienceModule extends ConfigurableModuleClass {
     const { services, configuration } = this.runtime;
     const { overload } = configuration;
     const { httpAdapter } = this.adapterHost;
-    installHttp(httpAdapter, services);
-    if (overload) installOverload(httpAdapter, services, overload === true ? [] : overload.exempt);
+    // Only `@Idempotent`, or a policy of the user's, reads a route's response.
+    const links = this.runtime.pipelines.flatMap(({ isHandler, description }) =>
+      isHandler ? description : [],
+    );
+    const hasOwnKinds = configuration.definitions.length > BUILT_IN.length;
+    installHttp(
+      httpAdapter,
+      services,
+      hasOwnKinds || links.some(({ kind }) => kind === 'idempotent' || kind === 'custom'),
+    );
+    if (overload)
+      this.shutdown.backlog = installOverload(
+        httpAdapter,
+        services,
+        overload === true ? [] : overload.exempt,
+      );
   }
 
   /** @internal */

@@ -93,6 +93,10 @@ export class AdmissionQueue {
     this.backlog.join();
   }
 
+  refuseAll(): void {
+    for (let arrival = this.next(0); arrival; arrival = this.next(0)) this.refuse(arrival);
+  }
+
   private refuse(arrival: Arrival): void {
     this.refusedAt = now();
     arrival.refuse();

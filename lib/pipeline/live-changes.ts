@@ -1,16 +1,19 @@
+import { randomUUID } from 'node:crypto';
 import * as v from 'valibot';
+import { ResilienceConfigError } from '../classify/errors.js';
 import { backgroundTimer, now } from '../core/clock.js';
 import type { PolicyEvent } from '../core/contract.js';
+import { ChangeSync } from '../fleet/change-sync.js';
+import type { SharedChange } from '../fleet/distributed-state.js';
 import { type EventLine, eventLines } from '../support/logging/event-lines.js';
 import { quote } from '../support/logging/log.js';
-import { type Duration, duration, flag, options, parse } from '../support/options.js';
-import { ChangeSync } from '../fleet/change-sync.js';
 import { merge } from '../support/merge.js';
-import { isObject } from '../util/objects.js';
+import { type Duration, duration, flag, options, parse, parsed } from '../support/options.js';
+import { isObject, isPlainObject } from '../util/objects.js';
 import { checkName } from './names.js';
-import { EVERYTHING } from './overrides.js';
+import { EVERYTHING, type Override } from './overrides.js';
 import type { Runtime } from './runtime.js';
-import { asSwitch, spellOut } from './stages.js';
+import type { Preset } from './stages.js';
 
 export interface UpdateOptions {
   /** How long the change lasts. Default: a day with `distributedState`, and else until a restart. */
@@ -19,11 +22,10 @@ export interface UpdateOptions {
   local?: boolean;
 }
 
-/** All that has been changed of one target since boot. */
+/** One update that is in force. */
 export interface LiveChange {
   readonly target: string;
-  /** The updates, oldest first. Those that can be are merged. */
-  readonly updates: readonly Readonly<Record<string, unknown>>[];
+  readonly changes: Override & Preset;
   readonly expiresInMs?: number;
 }
 
@@ -38,24 +40,30 @@ export type ChangeEvent = PolicyEvent &
     | { readonly type: 'configuration-restored'; readonly reason: 'undone' | 'expired' }
   );
 
-type Updates = LiveChange['updates'];
-
-interface Entry {
-  readonly updates: Updates;
+interface Entry extends LiveChange {
+  readonly id: string;
+  /** The wall clock, by which all instances put the changes in one order. */
+  readonly madeAt: number;
   readonly endsAt: number;
   readonly isShared: boolean;
-  readonly timer?: NodeJS.Timeout;
+  timer?: NodeJS.Timeout;
 }
 
+const MAX_CHANGES = 1000;
+/** A change that is about to end is neither taken up nor put back. */
+const LAST_MOMENT_MS = 1000;
 /** A change that outlives every deploy must not be forgotten for good. */
 const FLEET_TTL_MS = 86_400_000;
 const schema = options({ ttl: v.optional(duration), local: v.optional(flag, false) });
+const changesSchema = parsed('an object with a change for each stage', (input) =>
+  isPlainObject(input) ? merge(input) : undefined,
+);
 
 const line: EventLine<ChangeEvent> = (event, log) => {
   const subject = `The configuration of ${quote(event.policy)}`;
   if (event.type === 'configuration-changed')
     log.stateChange(subject, 'warn', `was changed to ${event.stages}`);
-  else log.stateChange(subject, 'log', `is as at boot again (${event.reason})`);
+  else log.stateChange(subject, 'log', `has lost a change (${event.reason})`);
 };
 eventLines.set('configuration-changed', line).set('configuration-restored', line);
 
@@ -67,37 +75,38 @@ function hasCode(value: unknown): boolean {
   );
 }
 
-export function describeUpdates(updates: Updates): string {
-  return JSON.stringify(merge(...updates), (key, value: unknown) =>
+export function describeChanges(changes: object): string {
+  return JSON.stringify(changes, (key, value: unknown) =>
     typeof value === 'function' || key === 'policies' ? 'code' : value,
   );
 }
 
-/** A stage that was turned off forgets its settings, so at most two are left: what is off, and what is set. */
-function compact(updates: Updates): Updates {
-  const off: Record<string, false> = {};
-  let set: Record<string, unknown> = {};
-  for (const update of updates) {
-    const keys = Object.keys(update).filter((key) => asSwitch(update[key]) === false);
-    for (const key of keys) off[key] = false;
-    set = Object.fromEntries(
-      Object.entries(merge(set, update)).filter(([key]) => !keys.includes(key)),
-    );
-  }
-  return [off, set].filter((it) => Object.keys(it).length > 0);
+function isSwitch(value: unknown): boolean {
+  return v.is(flag, value);
+}
+
+/** Whether `later` sets every field that `earlier` does. A stage that is turned off or on is more than a field. */
+function covers(later: unknown, earlier: unknown): boolean {
+  if (later === earlier) return true;
+  if (!isPlainObject(earlier))
+    return later !== undefined && !isPlainObject(later) && !isSwitch(later) && !isSwitch(earlier);
+  return (
+    isPlainObject(later) && Object.entries(earlier).every(([key, it]) => covers(later[key], it))
+  );
 }
 
 /** The changes that were made while the application runs, here or on another instance. */
 export class LiveChanges {
-  private entries = new Map<string, Entry>();
+  /** Oldest first. */
+  private entries: readonly Entry[] = [];
   private sync: ChangeSync | undefined;
 
   constructor(private readonly runtime: Runtime) {}
 
   list(): LiveChange[] {
-    return [...this.entries].map(([target, { updates, endsAt }]) => ({
+    return this.entries.map(({ target, changes, endsAt }) => ({
       target,
-      updates,
+      changes: merge(changes),
       ...(endsAt < Infinity && { expiresInMs: Math.max(0, endsAt - now()) }),
     }));
   }
@@ -110,25 +119,34 @@ export class LiveChanges {
     return this.sync?.start();
   }
 
-  update(target: string, changes: object, given: UpdateOptions = {}): void {
+  update(target: string, given: object, updateOptions: UpdateOptions = {}): void {
     const { runtime } = this;
     const where = `update of ${target}`;
     checkName('update', target, [EVERYTHING, ...runtime.names]);
-    const { ttl, local } = parse(schema, given, where);
-    runtime.checkUpdate(target, changes);
-    const earlier = this.entries.get(target);
-    const updates = compact([
-      ...(earlier?.updates ?? []),
-      spellOut(runtime.configuration.definitions, changes),
-    ]);
+    const { ttl, local } = parse(schema, updateOptions, where);
+    const changes = parse(changesSchema, given, where);
     const isForFleet = runtime.configuration.distributedState !== undefined && !local;
-    const isShared = isForFleet && !hasCode(updates);
-    const ttlMs = ttl ?? (isShared ? FLEET_TTL_MS : Infinity);
-    this.set(target, { updates, endsAt: now() + ttlMs, isShared }, 'local');
-    if (isShared) {
-      void this.join();
-      this.sync?.publish(target, JSON.stringify(updates), ttlMs);
-    } else if (isForFleet) {
+    const isShared = isForFleet && !hasCode(changes);
+    const endsAt = now() + (ttl ?? (isShared ? FLEET_TTL_MS : Infinity));
+    const madeAt = Math.max(Date.now(), (this.entries.at(-1)?.madeAt ?? 0) + 1);
+    const entry = { id: randomUUID(), target, changes, madeAt, endsAt, isShared };
+    // So that a loop which keeps setting one number leaves one entry.
+    const outdated = this.entries.filter(
+      (it) =>
+        it.target === target &&
+        it.isShared === isShared &&
+        it.endsAt <= endsAt &&
+        covers(changes, it.changes),
+    );
+    if (this.entries.length - outdated.length >= MAX_CHANGES) {
+      throw new ResilienceConfigError(where, `${MAX_CHANGES} changes are in force. Undo some.`);
+    }
+    this.replace(outdated, entry);
+    this.announce(entry, 'local');
+    if (isShared) void this.join();
+    for (const it of outdated) this.publish(it, '');
+    this.publish(entry);
+    if (isForFleet && !isShared) {
       runtime.services.log.warnOnce(
         `The ${where} has a function in it, so it reaches no other instance.`,
       );
@@ -136,83 +154,85 @@ export class LiveChanges {
   }
 
   undo(target: string): void {
-    checkName('undo', target, [EVERYTHING, ...this.runtime.names, ...this.entries.keys()]);
-    const wasLocal = this.entries.get(target)?.isShared === false;
-    this.remove(target, 'undone');
-    if (!wasLocal) this.sync?.publish(target, '', 0);
+    checkName('undo', target, [EVERYTHING, ...this.runtime.names]);
+    const undone = this.entries.filter((it) => it.target === target);
+    this.remove(undone, 'undone');
+    for (const entry of undone) this.publish(entry, '');
   }
 
   /** Forgets them all, and tells nobody. */
   clear(): void {
-    for (const { timer } of this.entries.values()) clearTimeout(timer);
-    this.entries.clear();
+    for (const { timer } of this.entries) clearTimeout(timer);
+    this.entries = [];
   }
 
-  private set(target: string, entry: Entry, source: 'local' | 'fleet'): void {
-    const earlier = this.entries.get(target);
-    this.runtime.applyChanges(new Map(this.entries).set(target, entry));
-    clearTimeout(earlier?.timer);
-    const expire = (): void => {
-      this.guard(target, () => {
-        this.remove(target, 'expired');
+  private replace(old: readonly Entry[], added?: Entry): void {
+    const entries = [...this.entries.filter((it) => !old.includes(it)), ...(added ? [added] : [])];
+    entries.sort((a, b) => a.madeAt - b.madeAt || (a.id < b.id ? -1 : 1));
+    this.runtime.applyChanges(entries);
+    this.entries = entries;
+    for (const { timer } of old) clearTimeout(timer);
+    if (!added || added.endsAt === Infinity) return;
+    added.timer = backgroundTimer(added.endsAt - now(), () => {
+      this.guard(() => {
+        this.remove([added], 'expired');
       });
-    };
-    const timer =
-      entry.endsAt < Infinity ? backgroundTimer(entry.endsAt - now(), expire) : undefined;
-    this.entries.set(target, { ...entry, timer });
-    this.emit({
-      type: 'configuration-changed',
-      policy: target,
-      stages: describeUpdates(entry.updates),
-      source,
     });
   }
 
-  private remove(target: string, reason: 'undone' | 'expired'): void {
-    const entry = this.entries.get(target);
-    if (!entry) return;
-    const rest = new Map([...this.entries].filter(([name]) => name !== target));
-    this.runtime.applyChanges(rest);
-    clearTimeout(entry.timer);
-    this.entries = rest;
-    this.emit({ type: 'configuration-restored', policy: target, reason });
+  private remove(entries: readonly Entry[], reason: 'undone' | 'expired'): void {
+    if (entries.length === 0) return;
+    this.replace(entries);
+    for (const policy of new Set(entries.map(({ target }) => target))) {
+      this.emit({ type: 'configuration-restored', policy, reason });
+    }
   }
 
-  /** An instance's local change goes before the fleet's. */
-  private readonly adopt: ConstructorParameters<typeof ChangeSync>[2] = (shared, isPending) => {
-    for (const [target, { isShared, endsAt }] of this.entries) {
-      if (!isShared || shared.has(target) || isPending(target)) continue;
-      this.guard(target, () => {
-        this.remove(target, endsAt - now() < 1000 ? 'expired' : 'undone');
+  /** No text marks a change as undone, since one that is only missing may have been lost by the store. */
+  private publish(entry: Entry, text?: string): void {
+    const { id, target, changes, madeAt, endsAt, isShared } = entry;
+    if (isShared)
+      this.sync?.publish(id, text ?? JSON.stringify({ target, changes, madeAt }), endsAt);
+  }
+
+  private readonly adopt = (shared: ReadonlyMap<string, SharedChange>): void => {
+    const known = new Set(this.entries.map(({ id }) => id));
+    for (const { id, text, ttlMs } of shared.values()) {
+      if (text === '' || known.has(id) || ttlMs < LAST_MOMENT_MS) continue;
+      this.guard(() => {
+        const entry = { ...(JSON.parse(text) as Entry), id, endsAt: now() + ttlMs, isShared: true };
+        // Another service or release may share the prefix, and have other methods.
+        if (entry.target !== EVERYTHING && !this.runtime.names.includes(entry.target)) return;
+        this.replace([], entry);
+        this.announce(entry, 'fleet');
       });
     }
-    for (const [target, { text, ttlMs }] of shared) {
-      const known = this.entries.get(target);
-      const isKnown =
-        JSON.stringify(known?.updates) === text &&
-        Math.abs((known?.endsAt ?? 0) - now() - ttlMs) < 5000;
-      if (isKnown || known?.isShared === false || isPending(target)) continue;
-      // Another service or release may share the prefix, and have other methods.
-      if (target !== EVERYTHING && !this.runtime.names.includes(target)) continue;
-      this.guard(target, () => {
-        this.set(
-          target,
-          { updates: JSON.parse(text) as Updates, endsAt: now() + ttlMs, isShared: true },
-          'fleet',
-        );
-      });
+    this.guard(() => {
+      this.remove(
+        this.entries.filter(({ id }) => shared.get(id)?.text === ''),
+        'undone',
+      );
+    });
+    for (const entry of this.entries) {
+      if (!shared.has(entry.id) && entry.endsAt - now() > LAST_MOMENT_MS) this.publish(entry);
     }
   };
 
-  private guard(target: string, change: () => void): void {
+  private guard(change: () => void): void {
     try {
       change();
     } catch (error) {
-      this.runtime.services.log.fault(
-        `The configuration of ${quote(target)} could not be changed here`,
-        error,
-      );
+      this.runtime.services.log.fault('A live change could not be applied here', error);
     }
+  }
+
+  private announce({ target, changes }: Entry, source: 'local' | 'fleet'): void {
+    this.emit({
+      type: 'configuration-changed',
+      policy: target,
+      stages: describeChanges(changes),
+      source,
+    });
   }
 
   private emit(event: ChangeEvent): void {

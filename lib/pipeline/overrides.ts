@@ -22,6 +22,7 @@ import {
 
 export const EVERYTHING = '*';
 const FALLBACKS = ['fallback', 'degrade'];
+export const SAFE_ONLY = { safeOnly: true, idempotent: false };
 const REPEATERS = ['retry', 'hedge'];
 
 /** Changes to the stages of a method, preset, named policy or HTTP client. */
@@ -36,6 +37,8 @@ export interface NamedLayer extends Layer {
   readonly where: string;
   /** Fallbacks that an earlier override has turned off, and this one on again. */
   readonly on?: readonly string[];
+  /** An update of a preset, which adds no stage by itself, and which a method's own decorators beat. */
+  readonly isOfPreset?: boolean;
 }
 
 /** One pipeline on its way to being built. */
@@ -46,7 +49,7 @@ export interface Plan {
 }
 
 /** Whether a method is safe to repeat is for its source to say. */
-export function refuseUnsafe(given: unknown, where: string): void {
+function refuseUnsafe(given: unknown, where: string): void {
   if (!isObject(given)) return;
   if (given.idempotent !== undefined) {
     throw new ResilienceConfigError(
@@ -55,8 +58,8 @@ export function refuseUnsafe(given: unknown, where: string): void {
     );
   }
   for (const key of REPEATERS) {
-    const { idempotent = false, safeOnly = true } = Object(given[key]) as Options;
-    if (!parse(flag, idempotent, where) && parse(flag, safeOnly, where)) continue;
+    const { idempotent = false, safeOnly = true, retryOnResult } = Object(given[key]) as Options;
+    if (!parse(flag, idempotent, where) && parse(flag, safeOnly, where) && !retryOnResult) continue;
     throw new ResilienceConfigError(
       `${where}.${key}`,
       'only a decorator or preset can state that a method is safe to repeat.',
@@ -90,14 +93,16 @@ function newStage(
 ): ResolvedStage {
   const { key } = definition;
   const isSafe =
-    !request.method || resolved.stages.some(({ settings }) => settings.idempotent === true);
+    // An HTTP client judges each request by itself.
+    request.own.base !== undefined ||
+    resolved.stages.some(({ settings }) => settings.idempotent === true);
   if (key === 'hedge' && !isSafe) {
     throw new ResilienceConfigError(
       `${where}.hedge`,
       `${request.label} is not declared safe to repeat, so it cannot be given a hedge.`,
     );
   }
-  const stage = merge(defaults.stages[key], key === 'retry' && !isSafe ? { safeOnly: true } : {});
+  const stage = merge(defaults.stages[key], key === 'retry' && !isSafe ? SAFE_ONLY : {});
   return { definition, name: target, where, isReference: false, options: stage, settings: {} };
 }
 
@@ -106,8 +111,10 @@ function change(stage: ResolvedStage, changes: Options, where: string): Resolved
   // `@Retry(1)` is how a method turns its preset's retry off.
   const wasOff =
     definition.key === 'retry' && settings.attempts === 1 && settings.idempotent !== true;
-  const merged = merge(stage.options, changes, wasOff ? { safeOnly: true } : {});
-  const isShared = !Object.keys(changes).some((option) => describesState(definition, option));
+  const merged = merge(stage.options, changes, wasOff ? SAFE_ONLY : {});
+  const isShared = !Object.keys(changes).some(
+    (option) => option === 'partitionBy' || describesState(definition, option),
+  );
   return {
     ...stage,
     where: isShared ? stage.where : where,
@@ -128,6 +135,10 @@ function overridden(
   let isOff = false;
   for (const layer of layers) {
     const { target, where } = layer;
+    const written =
+      layer.isOfPreset && method ? (own.stages[key] ?? inherited?.stages[key]) : undefined;
+    if (!definition.decoratorOnly && (written ?? (layer.isOfPreset && stages.length === 0)))
+      continue;
     const changes = layer.stages[key];
     const named = stages.filter(({ name }) => name === target);
     const meant = named.length > 0 && target !== label ? named : stages;
@@ -150,7 +161,11 @@ function overridden(
       const siblings = Object.fromEntries(
         plan.resolved.stages.map((it) => [it.definition.key, it.settings]),
       );
-      const objection = definition.check?.(stage.settings, { method, siblings, isOwn: false });
+      const hasEffects =
+        key === 'retry' && siblings.idempotent && !siblings.idempotent.transactional;
+      const objection = hasEffects
+        ? `${label} has @Idempotent, and only its source can say that a part of it may be repeated.`
+        : definition.check?.(stage.settings, { method, siblings, isOwn: false });
       if (objection && target === label && (method ?? !(own.preset ?? inherited?.preset)))
         throw new ResilienceConfigError(`${where}.${key}`, objection);
       if (!objection) stages = [stage];
@@ -185,7 +200,10 @@ export function applyOverrides(
     for (const stage of plan.resolved.stages) {
       const isOwnChange = groups
         .flat()
-        .some(({ target, where }) => target === label && stage.where.startsWith(`${where}.`));
+        .some(
+          ({ target, where, isOfPreset }) =>
+            !isOfPreset && target === label && stage.where.startsWith(`${where}.`),
+        );
       if (!isOwnChange || earlier.includes(stage) || !stage.definition.state) continue;
       const isShared = plans.some(
         (other) =>

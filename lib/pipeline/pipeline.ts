@@ -42,6 +42,7 @@ export class Pipeline implements MethodSite {
   readonly label: string;
   readonly isHandler: boolean;
   readonly isDetached: boolean | undefined;
+  readonly keepsObservables: boolean;
   /** What an override or a test's fault can call it. */
   names: readonly string[] = [];
   needsContext = true;
@@ -59,6 +60,8 @@ export class Pipeline implements MethodSite {
   ) {
     this.label = request.label;
     this.isHandler = request.method?.transport !== undefined;
+    // A decorator on a provider's class was not chosen for this method, and must not break it.
+    this.keepsObservables = request.inherited !== undefined && !this.isHandler;
     this.isDetached = request.own.detached ?? request.inherited?.detached;
   }
 

@@ -67,7 +67,7 @@ function presetOf({ label, own, inherited }: StageRequest, { presets }: Configur
     `there is no preset "${wanted}". ` +
       (known
         ? `The presets are: ${known}.`
-        : 'Define it in ResilienceModule.forRoot({ presets }).'),
+        : 'Define it in ResilienceModule.forRoot({ presets }). In a unit test, call passThrough() from nestjs-ballast/testing.'),
   );
 }
 

@@ -10,25 +10,33 @@ import type {
 import type { Policy } from '../core/contract.js';
 import { Listeners } from '../support/collections/listeners.js';
 import { merge } from '../support/merge.js';
-import { ignore, isPlainObject } from '../util/objects.js';
+import { ignore } from '../util/objects.js';
 import { kindOf, withDefinitions } from './definitions.js';
 import { type LiveChange, LiveChanges } from './live-changes.js';
 import type { Configuration } from './module-options.js';
 import { namesOf } from './names.js';
-import {
-  applyOverrides,
-  checkOverride,
-  type NamedLayer,
-  type Override,
-  refuseUnsafe,
-} from './overrides.js';
+import { applyOverrides, checkOverride, type NamedLayer, SAFE_ONLY } from './overrides.js';
 import { type Builder, Pipeline } from './pipeline.js';
 import { type ResolvedStage, resolveStages } from './resolve-stages.js';
 import { type AnyStates, checkSharedState, SharedStates } from './shared-states.js';
 import { checkPreset, type Layer } from './stages.js';
 
-function updated(preset: Layer, { stages, off = [], policies, classify }: Layer): Layer {
-  const merged = Object.entries(merge(preset.stages, stages)).filter(([key]) => !off.includes(key));
+/** Only the preset as it was written can say that its methods are safe to repeat. */
+function updated(preset: Layer, update: Layer, { stages: written }: Layer, where: string): Layer {
+  const { stages, off = [], policies, classify } = update;
+  const { retry = { attempts: 1 }, hedge } = written;
+  if (stages.hedge && !hedge && !retry.idempotent) {
+    throw new ResilienceConfigError(
+      `${where}.hedge`,
+      'the preset is not declared safe to repeat, so it cannot be given a hedge.',
+    );
+  }
+  const { safeOnly, idempotent } =
+    Number(retry.attempts) === 1 && !retry.idempotent ? SAFE_ONLY : retry;
+  const safety = stages.retry && { retry: { safeOnly, idempotent } };
+  const merged = Object.entries(merge(preset.stages, safety, stages)).filter(
+    ([key]) => !off.includes(key),
+  );
   return {
     stages: Object.fromEntries(merged) as Layer['stages'],
     policies: policies ?? preset.policies,
@@ -92,32 +100,23 @@ export class Runtime implements Builder {
     return this.pipelines.flatMap(({ names }) => names);
   }
 
-  /** Throws for changes that are wrong by themselves. */
-  checkUpdate(target: string, changes: object): Layer {
+  /** Makes these the live changes. If one is wrong, it throws and nothing changes. */
+  applyChanges(all: readonly LiveChange[]): void {
     const { definitions } = this.configuration;
-    const where = `update of ${target}`;
-    if (!this.byPreset.has(target)) return checkOverride(definitions, target, changes, where);
-    if (!isPlainObject(changes)) return checkPreset(definitions, changes, where);
-    refuseUnsafe(changes, where);
-    const { fallback, ...preset } = changes as Override;
-    checkOverride(definitions, target, { fallback }, where);
-    return checkPreset(definitions, preset, where);
-  }
-
-  /** Makes these the live changes. If they do not fit together, it throws and nothing changes. */
-  applyChanges(changes: ReadonlyMap<string, Pick<LiveChange, 'updates'>>): void {
     const presets = new Map(this.initialPresets);
-    const live: NamedLayer[] = [];
-    for (const [target, { updates }] of changes) {
-      for (const update of updates) {
-        const preset = presets.get(target);
-        if (preset) presets.set(target, updated(preset, this.checkUpdate(target, update)));
-        const override = preset ? { fallback: update.fallback as Override['fallback'] } : update;
-        live.push(
-          checkOverride(this.configuration.definitions, target, override, `update of ${target}`),
-        );
-      }
-    }
+    const live = all.map(({ target, changes }): NamedLayer => {
+      const where = `update of ${target}`;
+      const [written, preset] = [this.initialPresets.get(target), presets.get(target)];
+      if (!written || !preset) return checkOverride(definitions, target, changes, where);
+      const { policies, classify, ...stages } = changes;
+      const layer = checkOverride(definitions, target, stages, where);
+      const own = checkPreset(definitions, { policies, classify }, where);
+      presets.set(
+        target,
+        updated(preset, { ...own, stages: layer.stages, off: layer.off }, written, where),
+      );
+      return { ...layer, isOfPreset: true };
+    });
     try {
       this.build(this.pipelines, { ...this.configuration, presets, live });
     } catch (error) {
@@ -133,7 +132,7 @@ export class Runtime implements Builder {
     this.changes.clear();
     this.states.keepOnly([]);
     for (const pipeline of this.pipelines) pipeline.reset();
-    this.applyChanges(new Map());
+    this.applyChanges([]);
   }
 
   async erase(subject: Subject): Promise<Erased> {

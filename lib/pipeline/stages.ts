@@ -102,7 +102,7 @@ export function checkStage(definition: PolicyDefinition, input: unknown, where: 
 }
 
 /** The environment gives `true` and `false` as text. */
-export function asSwitch(input: unknown): unknown {
+function asSwitch(input: unknown): unknown {
   const result = v.safeParse(flag, input);
   return result.success ? result.output : input;
 }
@@ -132,20 +132,4 @@ export function checkPreset(
     }
   }
   return { stages, policies: policies && [...policies], classify, off: [...off] };
-}
-
-/** The same changes with no short forms, so that they merge field by field. */
-export function spellOut(definitions: readonly PolicyDefinition[], changes: object): Options {
-  return merge(
-    Object.fromEntries(
-      Object.entries(changes).map(([key, given]): [string, unknown] => {
-        const definition = definitions.find((it) => it.key === key && !it.decoratorOnly);
-        const input = asSwitch(given);
-        return [
-          key,
-          definition && input !== false && input !== undefined ? expand(definition, input) : input,
-        ];
-      }),
-    ),
-  );
 }

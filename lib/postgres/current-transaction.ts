@@ -1,5 +1,6 @@
 import { ResilienceConfigError } from '../classify/errors.js';
 import { Transaction, type TransactionAccess, transactionContext } from '../context/transaction.js';
+import { unitTest } from '../context/unit-test.js';
 import type { PostgresClient } from './postgres-client.js';
 import type { OrmHooks } from './postgres-idempotency.options.js';
 import type { Session } from './session.js';
@@ -39,6 +40,13 @@ export function currentTransaction<Handle = PostgresClient>(): Handle {
   if (found?.isOpen && found.root.isOpen) {
     found.touch();
     return found.access.handle as Handle;
+  }
+  if (unitTest.current) {
+    const problem =
+      'the decorators pass through. Give it a mock, as in passThrough({ transaction: { query } }).';
+    if (unitTest.current.transaction === undefined)
+      throw new ResilienceConfigError('currentTransaction()', problem);
+    return unitTest.current.transaction as Handle;
   }
   throw new ResilienceConfigError(
     'currentTransaction()',

@@ -46,6 +46,13 @@ export class InjectedFault implements Fault {
     return (call) => (this.strikes() ? this.strike(call, work) : work(call));
   }
 
+  /** Puts the fault in front of something that is no attempt, and can only fail. */
+  async failing(work: () => unknown): Promise<unknown> {
+    if (!this.strikes()) return work();
+    if (this.effect.afterWork) await work();
+    throw this.effect.createError?.();
+  }
+
   private strikes(): boolean {
     const { times = Infinity, percent, seed } = this.settings;
     if (this.healed || this.hits >= times || roll(seed, this.turn++) >= percent) return false;

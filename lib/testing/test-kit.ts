@@ -6,6 +6,7 @@ import { RUNTIME } from '../nest/application/tokens.js';
 import type { ResilienceEvent } from '../pipeline/definitions.js';
 import { checkName } from '../pipeline/names.js';
 import type { Runtime } from '../pipeline/runtime.js';
+import { idempotent } from '../policies/idempotency/definition.js';
 import { duration, type Duration, parse } from '../support/options.js';
 import { guarded } from '../util/objects.js';
 import { processWide } from '../util/process-wide.js';
@@ -20,6 +21,8 @@ import {
 } from './fault.options.js';
 
 const MAX_EVENTS = 100_000;
+/** No name can be empty. */
+const STORE = '';
 
 /** Recognised as a real client's error is: only a lost connection leaves the outcome unknown. */
 function connectionError(target: string, afterWork: boolean): Error {
@@ -58,6 +61,25 @@ export class ResilienceTestKit {
     const { error, afterWork, ...settings } = parse(failSchema, options, 'kit.fail');
     const createError = (): unknown => error ?? connectionError(target, afterWork);
     return this.add('kit.fail', new InjectedFault(target, settings, { createError, afterWork }));
+  }
+
+  /** Makes the commands of the application's idempotency stores fail, as in an outage. */
+  failStore(options: FailOptions = {}): Fault {
+    const { error, afterWork, ...settings } = parse(failSchema, options, 'kit.failStore');
+    const createError = (): unknown => error ?? connectionError('the store', afterWork);
+    const fault = new InjectedFault(STORE, settings, { createError, afterWork });
+    if (this.runtime.states.of(idempotent).length === 0) {
+      throw new ResilienceConfigError(
+        'kit.failStore',
+        'no method of this application has @Idempotent.',
+      );
+    }
+    this.faults.push(fault);
+    this.runtime.services.aroundStore ??= (send) =>
+      this.faults
+        .filter(({ target }) => target === STORE)
+        .reduceRight((inner, it) => () => it.failing(inner), send)();
+    return fault;
   }
 
   /** Makes the target's attempts wait before they run. */

@@ -4,9 +4,10 @@ import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { cp, mkdir, mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { delimiter, join, resolve } from 'node:path';
+import { delimiter, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { manifest } from '../entry-points.js';
+import { followTutorial } from './tutorial.js';
 
 const STEP_LIMIT_MS = 20 * 60_000;
 const INSTALL = ['install', '--no-audit', '--no-fund', '--prefer-offline'];
@@ -151,11 +152,42 @@ async function checkSources() {
   );
 }
 
+/** What a new user does: `nest new`, `nest add`, and the tutorial's test. */
+async function checkNestAdd({ nest }) {
+  const home = await createProject(`new${nest}`);
+  const folder = join(home, 'shop');
+  // The newest command line needs the newest Node.
+  const bin = dirname(nodes.at(-1).node);
+  const inShell = (cwd, command) => run(cwd, 'sh', '-c', `PATH="${bin}:$PATH"; ${command} 2>&1`);
+  const step = (title, command, cwd = folder) =>
+    check(`nest new, on Nest ${nest}: ${title}`, () => inShell(cwd, command));
+  const create = `npx --yes @nestjs/cli@${nest} new shop --package-manager npm --skip-git --skip-install`;
+  if (!(await step('is made', create, home))) return;
+  if (!(await step('installs', `npm ${INSTALL.join(' ')} "${tarball}"`))) return;
+  // The package is in no registry, so this is the command that `nest add` runs once it has installed it.
+  const add = 'npx schematics nestjs-ballast:nest-add --source-root=src --health';
+  await step(
+    'nest-add wires it',
+    `${add} && grep -q ResilienceHealthModule src/app.module.ts && grep -q enableShutdownHooks src/main.ts`,
+  );
+  await step('nest-add changes nothing the second time', `${add} | grep -q 'Nothing to be done'`);
+  await followTutorial(checkout, folder);
+  await step(
+    "builds and passes its tests, and the tutorial's",
+    'npm run build && npm test && npm run test:e2e',
+  );
+}
+
 async function checkConsumers() {
   for (const consumer of CONSUMERS) await checkConsumer(consumer);
 }
 
-await Promise.all([checkSources(), checkConsumers()]);
+async function checkNewProjects() {
+  await checkSources();
+  for (const consumer of CONSUMERS) await checkNestAdd(consumer);
+}
+
+await Promise.all([checkNewProjects(), checkConsumers()]);
 
 console.log(`package: ${tally.passed} passed, ${tally.failed} failed`);
 if (tally.failed === 0) {

@@ -16,7 +16,15 @@ describe('a closed breaker', () => {
     expect(error).toMatchObject({ code: 'CIRCUIT_OPEN', policy: 'dep', retryAfterMs: 20_000 });
     expect(runs()).toBe(10);
     expect(events).toEqual([
-      { type: 'circuit-open', policy: 'dep', reason: 'failures' },
+      {
+        type: 'circuit-open',
+        policy: 'dep',
+        reason: 'failures',
+        calls: 10,
+        failureRate: 50,
+        lastFailure: 'Error',
+        error: new Error('down'),
+      },
       { type: 'circuit-rejected', policy: 'dep', method: 'Client.call' },
     ]);
   });
@@ -87,7 +95,16 @@ describe('a closed breaker', () => {
       await advance(ms);
       expect(call.value).toBe('ok');
     }
-    expect(events).toEqual([{ type: 'circuit-open', policy: 'dep', reason: 'slow-calls' }]);
+    expect(events).toEqual([
+      {
+        type: 'circuit-open',
+        policy: 'dep',
+        reason: 'slow-calls',
+        calls: 2,
+        failureRate: 0,
+        slowRate: 50,
+      },
+    ]);
   });
 
   it('does not take time in a queue, or in earlier attempts, for slowness', async () => {

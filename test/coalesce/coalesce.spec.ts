@@ -431,7 +431,9 @@ describe('its place', () => {
       coalescers: { 'Prices.load': { running: 1, waiting: 2 } },
     });
     expect(metrics['resilience.coalesce.waiting']).toEqual([{ policy: 'Prices.load', value: 2 }]);
-    expect(metrics['resilience.events']).toMatchObject([{ type: 'coalesced', value: 1 }]);
+    expect(metrics['resilience.events'].filter(({ value }) => value > 0)).toMatchObject([
+      { type: 'coalesced', value: 1 },
+    ]);
     expect(dashboard.flatMap(({ others }) => others)).toMatchObject([
       { label: 'Coalesce', states: [{ text: '2 waiting for 1 running' }] },
     ]);

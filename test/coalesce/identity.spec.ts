@@ -1,11 +1,13 @@
 import { expect, it } from '@jest/globals';
-import { ApolloDriver } from '@nestjs/apollo';
 import { Controller, Get, Inject, Injectable, Scope } from '@nestjs/common';
 import { REQUEST } from '@nestjs/core';
 import { Args, GraphQLModule, Info, Parent, Query, ResolveField, Resolver } from '@nestjs/graphql';
 import { Coalesce } from 'nestjs-ballast';
 import { serve } from '../support/app.js';
 import { deferred, until } from '../support/async.js';
+
+// Last, as it requires an ES module that Jest is still linking until then.
+const { ApolloDriver } = await import('@nestjs/apollo');
 
 it('a provider that is given its request shares no run between users', async () => {
   const gate = deferred();

@@ -41,6 +41,7 @@ describe('a timer list', () => {
   it('keeps the process alive for a pending call, and not after it', async () => {
     const output = await runModule(`
       import { compose, TimeoutPolicy } from 'nestjs-ballast';
+      (await import('@nestjs/common')).Logger.overrideLogger(false);
       const policy = compose(new TimeoutPolicy('1h'), new TimeoutPolicy(100));
       await policy.execute(() => 1);
       console.log(await policy.execute(() => new Promise(() => {})).catch((error) => error.code));

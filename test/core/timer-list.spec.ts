@@ -1,7 +1,8 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, it, jest } from '@jest/globals';
 import { TimerList } from '../../lib/support/time/timer-list.js';
 
-it.each([true, false])('holds the process open only while it has entries, if %s', (holds) => {
+it.each([true, false])('holds the process open only while it has entries, if %s', async (holds) => {
   const timers = jest.spyOn(globalThis, 'setTimeout');
   const list = new TimerList(60_000, holds ? undefined : false);
   const start = () => list.start(performance.now(), () => undefined);
@@ -10,6 +11,7 @@ it.each([true, false])('holds the process open only while it has entries, if %s'
   const seen = [timer.hasRef()];
   for (const step of [() => list.stop(first), () => list.stop(second), start]) {
     step();
+    await nextTurn();
     seen.push(timer.hasRef());
   }
   clearTimeout(timer);

@@ -168,7 +168,7 @@ describeWith(
     await page.getByText('1 of 2 breakers not closed').waitFor();
     expect(await names(page)).toEqual(['payments', 'archive', 'tenants', 'Backends.search']);
     expect(await card(page, 'payments').textContent()).toMatch(
-      /breaker open.*too many failures · probe in \d+ min.*Degraded now: \d+% .* pay-later/,
+      /breaker open.*too many failures · probe in \d+ min.*Degraded now: \d+% .* pay-later/s,
     );
     expect(await charge.getByRole('img').textContent()).toMatch(/120 ok.*\d{3} degraded/);
     expect(await card(page, 'archive').textContent()).toContain('2 of 2 in use · 1 queued · full');
@@ -208,7 +208,7 @@ describeWith(
     expect(await row.getAttribute('aria-expanded')).toBe('true');
 
     resilience.circuitBreaker('service-199').reset();
-    await page.getByText('1 failing').waitFor();
+    await button(page, '1 failing').waitFor();
     expect(Math.abs((await row.boundingBox())!.y - before)).toBeLessThan(2);
     expect(await page.locator(':focus').getAttribute('data-fold')).toBe('service-100');
 

@@ -30,6 +30,7 @@ export const REDIS_EPOCH = 1_700_000_000_000;
 class Wire {
   commands = 0;
   isCut = false;
+  isBooting = true;
   lastArrival = 0;
   lastAnswer = 0;
   /** The least time between two answers. */
@@ -91,6 +92,7 @@ export class SimulatedFleet extends Simulation {
     };
     const options = { prefix: this.prefix, timeout: '250ms' };
     const member = Object.assign(await instance(client, dep, options), { wire });
+    wire.isBooting = false;
     this.members.push(member);
     return member;
   }
@@ -159,6 +161,9 @@ export class SimulatedFleet extends Simulation {
 
   private send(wire: Wire, source: string | undefined, rest: unknown[]) {
     if (!source) return Promise.reject(new Error('NOSCRIPT'));
+    // Boot waits for the live changes, while fake time stands still.
+    if (wire.isBooting && String(rest).includes('{changes}'))
+      return this.redis.eval(source, ...rest);
     wire.commands++;
     return new Promise((resolve, reject) => {
       const execute = () => {

@@ -24,7 +24,7 @@ export function spawnShop(env: Record<string, string> = {}) {
 /** The built shop, in a process of its own on a free port, until the test ends. */
 export async function openShop(env: Record<string, string> = {}) {
   const running = spawnShop(env);
-  const printedUrl = () => /open at (\S+)\/home/.exec(running.output)?.[1];
+  const printedUrl = () => /open at (http:\/\/[\w.:]+)/.exec(running.output)?.[1];
   await until(() => printedUrl() ?? running.child.exitCode !== null, 60_000);
   const url = printedUrl();
   if (!url) throw new Error(`The shop did not start:\n${running.output}`);

@@ -56,10 +56,10 @@ describe('a store that fails', () => {
     expect(reported()).toEqual([outage]);
   });
 
-  it('to claim is named in the message', async () => {
+  it('to claim is named in the error's detail', async () => {
     const { service, store } = await payments();
     jest.spyOn(store, 'claim').mockRejectedValue(outage);
-    expect((await failure(service.charge(never))).message).toMatch(/try again \(store down\)$/);
+    expect((await failure(service.charge(never))).detail).toMatch(/try again \(store down\)$/);
   });
 
   it('to give a record that a method can replay is logged', async () => {

@@ -53,7 +53,7 @@ export async function play(scenario: Scenario) {
         await referee.atRest();
         const isBusy =
           world.calls.some((call) => !call.outcome) || world.runs.some((run) => run.live);
-        if (!isBusy && scenario.storeLatencyMs === 0) referee.whenIdle();
+        if (!isBusy && scenario.storeLatencyMs === 0) await referee.whenIdle();
         if (referee.violations.length > 0) throw new Error(referee.violations[0]);
       });
 

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 // The invariants. Each is judged from what callers, methods and `ResilienceService` can see.
 import { getEventListeners } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
@@ -90,7 +91,8 @@ export class Referee {
   }
 
   /** When no call is pending and no method is running. */
-  whenIdle() {
+  async whenIdle() {
+    await nextTurn();
     const holding = this.world.clock.libraryTimers.filter((timer) => timer.hasRef());
     this.require(holding.length === 0, 'leak: an idle timer holds the process open');
   }

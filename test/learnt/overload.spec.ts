@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it } from '@jest/globals';
 import { Body, Controller, Get, Post, UseGuards } from '@nestjs/common';
 import { HealthCheck } from '@nestjs/terminus';
@@ -7,7 +8,7 @@ import { schedule } from '../../bench/lab/load.js';
 import { alone } from '../../bench/lab/rig.js';
 import { AdmissionQueue } from '../../lib/overload/admission-queue.js';
 import { platforms, serve } from '../support/app.js';
-import { delay } from '../support/async.js';
+import { delay, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 
 describe.each(platforms)('overload on %s', (platform) => {
@@ -66,6 +67,55 @@ describe.each(platforms)('overload on %s', (platform) => {
     );
     return { ...app, ranks };
   }
+
+  describe('with requests in its queue', () => {
+    const users = new AsyncLocalStorage();
+    async function crowded() {
+      const { prototype } = AdmissionQueue;
+      const { tryEnter } = prototype as any;
+      afterTest(() => Object.assign(prototype, { tryEnter }));
+      const seen: string[] = [];
+      let arrived = 0;
+      prototype.tryEnter = function (time) {
+        tryEnter.call(this, time);
+        arrived++;
+        return false;
+      };
+      @Controller()
+      class Busy {
+        @Get('work')
+        work() {
+          for (const end = performance.now() + 12; performance.now() < end;);
+          seen.push('work');
+          return users.getStore();
+        }
+
+        onModuleDestroy() {
+          seen.push('destroyed');
+        }
+      }
+      const { app, get } = await serve(platform, { controllers: [Busy] }, { overload: true });
+      // As OpenTelemetry's HTTP instrumentation does.
+      const server = app.getHttpServer();
+      const emit = server.emit.bind(server);
+      server.emit = (type, ...args) => users.run(args[0]?.headers?.user, emit, type, ...args);
+      const names = [...'abcdefgh'];
+      const replies = names.map(async (user) => (await get('/work', { headers: { user } })).text());
+      await until(() => arrived === names.length);
+      return { app, names, seen, replies: Promise.all(replies) };
+    }
+
+    it('runs each in its own async context', async () => {
+      const { names, replies } = await crowded();
+      expect(await replies).toEqual(names);
+    });
+
+    it('runs them before any provider is destroyed', async () => {
+      const { app, seen, names, replies } = await crowded();
+      await Promise.all([app.close(), replies]);
+      expect(seen).toEqual([...names.map(() => 'work'), 'destroyed']);
+    });
+  });
 
   it("knows each route's priority before the framework does, and a request that has waited keeps its body", async () => {
     const { get, post, ranks } = await start((arrival) => arrival.admit());

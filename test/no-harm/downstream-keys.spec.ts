@@ -239,7 +239,9 @@ describe('below @Idempotent', () => {
     }
     const billing = new Billing();
     await expect(billing.run()).rejects.toThrow(FIX);
-    await expect(billing.run()).rejects.toThrow('it was refused a downstream key');
+    await expect(billing.run()).rejects.toMatchObject({
+      detail: expect.stringContaining('it was refused a downstream key'),
+    });
     expect(pattern()).toBe('1a');
   });
 

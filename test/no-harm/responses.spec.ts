@@ -82,7 +82,10 @@ describe.each(platforms)('a route with @Res() on %s', (platform) => {
     // Whether Nest then ends or breaks the response depends on its version.
     await Promise.allSettled([(await app.get('/')).body!.pipeTo(sink)]);
     expect(body).toBe('rows;');
-    expect(app.events).toMatchObject([{ type: 'retry-withheld', reason: 'response-begun' }]);
+    expect(app.events).toMatchObject([
+      { type: 'retry-withheld', reason: 'response-begun' },
+      { type: 'fallback-withheld', reason: 'response-begun' },
+    ]);
     expect(logged(/part of its response/)).toHaveLength(1);
   });
 

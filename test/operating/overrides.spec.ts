@@ -12,6 +12,7 @@ import {
 } from 'nestjs-ballast';
 import { getFetchToken, ResilientHttpModule } from 'nestjs-ballast/http';
 import { RedisDistributedState } from 'nestjs-ballast/redis';
+import { firstValueFrom, of } from 'rxjs';
 import { useRedis } from '../distributed/support.js';
 import { ok, server, status } from '../http/server.js';
 import { boot, serve } from '../support/app.js';
@@ -45,7 +46,9 @@ class Shop {
 
   @Bulkhead({ name: 'pdf', maxConcurrent: 2 })
   @CircuitBreaker({ name: 'printer' })
-  async render() {}
+  async render(work = (): unknown => 0) {
+    return work();
+  }
 
   @Bulkhead('pdf')
   async preview() {}
@@ -121,6 +124,9 @@ describe('overrides', () => {
     [{ 'Shop.find': { retry: { safeOnly: false } } }, /only a decorator or preset/],
     [{ 'Orders.place': { retry: 3 } }, /POST route twice/],
     [{ 'Shop.render': { hedge: 10 } }, /not declared safe/],
+    [{ bank: { hedge: 10 } }, /not declared safe/],
+    [{ 'Shop.pay': { retry: 3 } }, /has @Idempotent/],
+    [{ 'Shop.render': { retry: { retryOnResult: () => true } } }, /only a decorator or preset/],
   ])('refuse %j, at boot and live', async (overrides, problem) => {
     await expect(start({ overrides })).rejects.toThrow(problem);
     const { resilience } = await start();
@@ -131,9 +137,9 @@ describe('overrides', () => {
   });
 
   it('give a method that had none only a retry of what is known not to have happened', async () => {
-    const { shop } = await start({ overrides: { 'Shop.pay': { retry: quick } } });
+    const { shop } = await start({ overrides: { 'Shop.render': { retry: quick } } });
     const works = [coded('ECONNREFUSED'), coded('ECONNRESET')];
-    for (const work of works) await failure(shop.pay(work));
+    for (const work of works) await failure(shop.render(work));
     expect(works.map((work) => work.mock.calls.length)).toEqual([3, 1]);
   });
 });
@@ -158,7 +164,34 @@ describe('a live change', () => {
       'configuration-changed',
       'configuration-restored',
     ]);
-    expect(logged(/"Shop.find" was changed to .*"attempt":"3s"/)).toHaveLength(2);
+    expect(logged(/"Shop.find" was changed to .*"timeout":"3s"/)).toHaveLength(1);
+  });
+
+  it("of a preset beats the boot's overrides, and adds only a safe retry", async () => {
+    const { resilience, links } = await start({
+      presets: { bank: { timeout: '2s' } },
+      overrides: { bank: { timeout: '5s' } },
+    });
+    resilience.update('*', { timeout: '9s' });
+    resilience.update('bank', { timeout: '1s', retry: 3 });
+    expect(links('bank')).toMatchObject({
+      attemptTimeout: { limit: 1000 },
+      retry: { attempts: 3, safeOnly: true },
+    });
+  });
+
+  it('cannot borrow safety from the defaults', async () => {
+    const { resilience } = await start({ defaults: { retry: { idempotent: true } } });
+    expect(() => resilience.update('Orders.place', { retry: 3 })).toThrow('POST route twice');
+  });
+
+  it('has a ttl of its own, and replaces one that it repeats', async () => {
+    const { resilience } = await start();
+    jest.useFakeTimers();
+    resilience.update('Shop.find', { retry: false }, { ttl: '1m' });
+    for (let ms = 1; ms <= 50; ms++) resilience.update('Shop.find', { timeout: ms });
+    await advance(60_000);
+    expect(resilience.changes()).toEqual([{ target: 'Shop.find', changes: { timeout: 50 } }]);
   });
 
   it('keeps an open breaker open, and ends with its ttl', async () => {
@@ -198,6 +231,18 @@ describeRedis('a live change in a fleet', () => {
       [5],
       ['configuration-changed', 'configuration-restored'],
     ]);
+  });
+
+  it('adds up with one that is made elsewhere at once, and outlives the loss of the store', async () => {
+    const [one, other] = [await instance('c:'), await instance('c:')];
+    one.resilience.update('Shop.find', { retry: false });
+    other.resilience.update('Shop.find', { timeout: 7 });
+    await until(() => [one, other].every(({ resilience }) => resilience.changes().length === 2));
+    const client = await connectRedis('ioredis', redis);
+    await client.flushall();
+    await until(async () => (await client.keys('c:*')).length === 2);
+    const late = await instance('c:');
+    expect([late.links('Shop.find').retry, late.timeouts('Shop.find')]).toEqual([undefined, [7]]);
   });
 
   it('expires everywhere, also for a preset', async () => {
@@ -307,6 +352,38 @@ describe('configuration that fits Nest', () => {
       'Catalog.list',
       'Catalog.pages',
     ]);
+  });
+
+  it("a class's decorator leaves alone a helper, a fallback and an Observable in a promise", async () => {
+    @Injectable()
+    @Resilience('api')
+    class Api {
+      @Fallback('cached')
+      async find() {
+        return this.helper();
+      }
+
+      async cached() {
+        return 'cached';
+      }
+
+      async helper() {
+        return 'live';
+      }
+
+      async watch() {
+        return of(1);
+      }
+    }
+    const api = { circuitBreaker: true, outboundRateLimit: { limit: 2, interval: '1h' } };
+    const { app, resilience } = await boot({ providers: [Api] }, { presets: { api } });
+    const service = app.get(Api);
+    expect([await service.find(), await firstValueFrom(await service.watch())]).toEqual([
+      'live',
+      1,
+    ]);
+    resilience.circuitBreaker('api').trip();
+    expect(await service.find()).toBe('cached');
   });
 
   it("a route that overrides another, and calls it, has the class's decorator once", async () => {

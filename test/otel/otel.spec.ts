@@ -27,6 +27,8 @@ describe('metrics', () => {
       expect((await values('resilience_calls_total', { outcome })).filter(Boolean)).toEqual([1]);
       expect(await values('resilience_call_duration_count', { outcome })).toEqual([1]);
     }
+    const counted = async (labels) =>
+      (await values('resilience_events_total', labels)).filter(Boolean);
     const hang = { method: 'Shop.hang' };
     expect(await values('resilience_call_duration_bucket', { ...hang, le: '0.01|60' })).toEqual([
       0, 1,
@@ -34,13 +36,9 @@ describe('metrics', () => {
     expect(
       await values('resilience_events_total', { type: 'retry', method: 'Shop.reviews' }),
     ).toEqual([2]);
-    expect(
-      await values('resilience_events_total', { type: 'fallback', label: 'no-reviews' }),
-    ).toEqual([1]);
-    expect(await values('resilience_events_total', { type: 'idempotent-replay' })).toEqual([1]);
-    expect(await values('resilience_events_total', { type: 'timeout', kind: 'attempt' })).toEqual([
-      1,
-    ]);
+    expect(await counted({ type: 'fallback', label: 'no-reviews' })).toEqual([1]);
+    expect(await counted({ type: 'idempotent-replay' })).toEqual([1]);
+    expect(await counted({ type: 'timeout', kind: 'attempt' })).toEqual([1]);
   });
 
   it('shows the loss and the return of the distributed state', async () => {

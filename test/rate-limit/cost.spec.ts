@@ -77,6 +77,7 @@ describe('a quota by cost', () => {
   it('takes the real usage in place of the estimate', async () => {
     const { send } = await quota(tokens, { name: 'requests', limit: 9, interval: '1s' });
     await send(90, () => currentCall().reportCost(10));
+    expect(await send(0, () => currentCall().reportCost(NaN))).toBe('resolved');
     await send(10, () => currentCall().reportCost(80, 'tokens'));
     expect([await send(11), await send(10)]).toEqual(['RATE_LIMITED', 'resolved']);
   });

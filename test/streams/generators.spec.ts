@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { EventEmitter, on } from 'node:events';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import {
@@ -10,6 +11,7 @@ import {
   Hedge,
   Idempotent,
   OutboundRateLimit,
+  Resilience,
   Retry,
   Timeout,
 } from 'nestjs-ballast';
@@ -207,6 +209,74 @@ describe('a method that returns an AsyncIterable', () => {
       4,
     ]);
     service.list();
-    expect(service.runs).toBe(4);
+    expect(service.runs).toBe(5);
   });
+
+  @Injectable()
+  class Anything {
+    @retry()
+    give(make: () => any): any {
+      return make();
+    }
+  }
+
+  it.each([[[0, 1, 0, 1]], [[1, 0, 1, 0]]])(
+    'may return a promise on other calls: %j',
+    async (order) => {
+      const { service } = await bootService(Anything);
+      for (const streams of order) {
+        if (streams) expect(await all(service.give(() => itemsOf('a')))).toEqual(['a']);
+        else expect(await service.give(async () => 'done')).toBe('done');
+      }
+    },
+  );
+
+  it('listens from the moment of each call', async () => {
+    const { service } = await bootService(Anything);
+    const emitter = new EventEmitter();
+    for (const event of [1, 2]) {
+      const events = service.give(() => on(emitter, 'x'));
+      emitter.emit('x', event);
+      expect((await events.next()).value).toEqual([event]);
+      await events.return();
+    }
+  });
+
+  it('leaves a cursor as it is, and lets an iterable be read twice', async () => {
+    const { service } = await bootService(Anything);
+    const twice = { [Symbol.asyncIterator]: () => itemsOf('a') };
+    const cursor = { ...twice, toArray: () => ['a'] };
+    expect(service.give(() => cursor)).toBe(cursor);
+    const items = service.give(() => twice);
+    expect([await all(items), await all(items)]).toEqual([['a'], ['a']]);
+  });
+});
+
+it('lets long streams begin under a bare @Resilience(), though their first item comes later now', async () => {
+  const { answer } = await model([Resilience()]);
+  let longestWait = 0;
+  const streams: Promise<unknown>[] = [];
+  for (let index = 0; index < 600; index++) {
+    const askedAt = Date.now();
+    const produce = () => {
+      longestWait = Math.max(longestWait, Date.now() - askedAt);
+      return itemsOf(
+        () => delay(index < 40 ? 600 : 900),
+        () => delay(30_000),
+      );
+    };
+    streams.push(all(answer(produce)));
+    await advance(100);
+  }
+  await advance(40_000);
+  expect(longestWait).toBeLessThan(3000);
+  expect(await Promise.all(streams)).toHaveLength(600);
+});
+
+it('gives the items of an idempotent generator as they were when it yielded them', async () => {
+  const { answer } = await model([Idempotent({ key: () => 'k', fingerprint: false })]);
+  async function* counting() {
+    for (const state = { n: 0 }; state.n < 3; state.n++) yield state;
+  }
+  expect(await all(answer(counting))).toEqual([{ n: 0 }, { n: 1 }, { n: 2 }]);
 });

@@ -139,6 +139,16 @@ describe('the idle timeout of a fetch', () => {
     await until(() => requests[0]!.cut);
   });
 
+  it('passes on a reason phrase that is not ASCII', async () => {
+    const { url } = await server((response) =>
+      response.socket!.end(
+        'HTTP/1.1 200 Успех\r\ncontent-length: 2\r\nconnection: close\r\n\r\nok',
+      ),
+    );
+    const [ours, native] = [await fetch(url), await globalThis.fetch(url)];
+    expect([ours.statusText, await ours.text()]).toEqual([native.statusText, await native.text()]);
+  });
+
   it('lets a slow body and a slow reader be', async () => {
     const { url } = await server(async (response) => {
       for (let n = 0; n < 10; n++) await delay(40).then(() => response.write(String(n)));

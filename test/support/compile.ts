@@ -30,11 +30,15 @@ export interface Problem {
 
 /** Reads each of `sources` as a module of its own, all in one program, as an editor would. */
 export function compile(sources: string[]) {
-  // In a folder that does not exist, so that no relative import can be found.
-  const paths = sources.map((_, index) => resolve('snippets', `${index}.ts`));
+  // In a folder that does not exist. Only a source that begins with its path can be imported.
+  const paths = sources.map((source, index) =>
+    resolve('snippets', /^\/\/ src\/(\S+)\n/.exec(source)?.[1] ?? `${index}.ts`),
+  );
   const read = (path: string) => sources[paths.indexOf(path)] ?? ts.sys.readFile(path);
   const service = ts.createLanguageService({
     ...ts.sys,
+    fileExists: (path) => paths.includes(path) || ts.sys.fileExists(path),
+    directoryExists: (path) => path === resolve('snippets') || ts.sys.directoryExists(path),
     useCaseSensitiveFileNames: () => true,
     getCompilationSettings: () => OPTIONS,
     getDefaultLibFileName: ts.getDefaultLibFilePath,

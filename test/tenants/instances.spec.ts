@@ -107,7 +107,7 @@ describe('two services on one store', () => {
       complete(claim, record.replace('"nestjs-ballast"', '"mailer"'));
     const { service } = await bootService(Orders, { idempotency: { store } });
     await service.handle();
-    expect((await failure(service.handle())).message).toMatch(/the service mailer has used it/);
+    expect((await failure(service.handle())).detail).toMatch(/the service mailer has used it/);
     expect(logged(/a `name` that is this service's own/)).toHaveLength(1);
   });
 });

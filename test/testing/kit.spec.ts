@@ -207,7 +207,13 @@ describe('hang', () => {
     const call = track(stock.retried());
     await advance(2000);
     expect(call.value).toBe(1);
-    expect(kit.events().map(({ type }) => type)).toEqual(['timeout', 'retry', 'timeout', 'retry']);
+    expect(kit.events().map(({ type }) => type)).toEqual([
+      'timeout',
+      'retry',
+      'timeout',
+      'retry',
+      'retry-succeeded',
+    ]);
   });
 
   it('fills a bulkhead, and lets go when healed', async () => {

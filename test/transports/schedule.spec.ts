@@ -64,7 +64,8 @@ it('aborts a job that hangs, and the scheduler logs it', async () => {
     }
   }
   const jobs = await start(Jobs);
-  await until(() => logged(/^error: Jobs\.hang timed out/).length > 0);
+  await until(() => logged(/^error: The operation timed out/).length > 0);
+  expect(logged(/^warn: Jobs\.hang timed out/)).toHaveLength(1);
   expect(jobs.signal?.aborted).toBe(true);
 });
 
@@ -81,6 +82,7 @@ it('keeps runs from overlapping with a bulkhead of one', async () => {
     }
   }
   const jobs = await start(Jobs);
-  await until(() => logged(/^error: .*Jobs\.slow/).length >= 3);
+  await until(() => logged(/^error: /).length >= 3);
+  expect(logged(/^warn: .*Jobs\.slow/)).not.toEqual([]);
   expect(jobs.runs).toBe(1);
 });

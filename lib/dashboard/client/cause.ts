@@ -65,5 +65,5 @@ export function cause(dependency: DependencyView, { windowMs }: Overview): Child
         ),
       ),
   ];
-  return facts.some(Boolean) && html('dl', { class: 'cause' }, facts);
+  return facts.some(Boolean) && html('dl', { class: 'cause', 'data-key': 'cause' }, facts);
 }

@@ -66,7 +66,7 @@ function details(dependency: DependencyView, overview: Overview): Child {
   if (breaker) panels.unshift(breakerPanel(breaker, overview.actions));
   return [
     cause(dependency, overview),
-    panels.length > 0 && html('div', { class: 'policies' }, panels),
+    panels.length > 0 && html('div', { class: 'policies', 'data-key': 'policies' }, panels),
     methods.map((view) => method(view, overview)),
   ];
 }

@@ -93,7 +93,7 @@ function override(
   const until = expiresInMs === undefined ? '' : ` for another ${roughly(expiresInMs)}`;
   return html(
     'p',
-    { class: 'note override', 'data-key': `override ${target} ${String(isLive)}` },
+    { class: 'note override', 'data-key': `override ${target} ${stages} ${String(isLive)}` },
     `Overridden ${isLive ? 'live' : 'at boot'}${until}, as “${target}”: `,
     html('b', {}, stages),
     ' ',

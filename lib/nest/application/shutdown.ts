@@ -3,6 +3,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
 import type { Consumers } from '../../consumers/consumers.js';
 import type { ApplicationServices } from '../../context/services.js';
+import type { AdmissionQueue } from '../../overload/admission-queue.js';
 import { ignore } from '../../util/objects.js';
 import type { HttpConnections } from './http-connections.js';
 import { latestStopSignal } from './stop-signals.js';
@@ -21,6 +22,8 @@ export class Shutdown {
   /** Without `drain` the server is left to Nest, as the application may have a delay of its own. */
   settings: { readonly drain?: number; readonly grace: number } = { grace: DEFAULT_GRACE_MS };
   connections: HttpConnections | undefined;
+  /** The requests that have arrived under overload, and have not begun. */
+  backlog: AdmissionQueue | undefined;
   begun = false;
   private readonly logger = new Logger('Resilience');
   private readonly signalBeforeBoot = latestStopSignal();
@@ -43,6 +46,7 @@ export class Shutdown {
       this.services.endWaits();
       await this.finishBriefly();
     }
+    this.backlog?.refuseAll();
   }
 
   /** Drains for `signal`, unless that has been done. */
@@ -83,7 +87,7 @@ export class Shutdown {
     const { signal } = over;
     const finish = async (): Promise<boolean> => {
       await this.services.idle();
-      while (this.signalled && this.connections?.busy) {
+      while (this.backlog?.size || (this.signalled && this.connections?.busy)) {
         await delay(POLL_MS, undefined, { signal }).catch(ignore);
         if (signal.aborted) return false;
         await this.services.idle();

@@ -8,6 +8,7 @@ import { undeclaredObservable } from '../../context/attempt.js';
 import { currentCall } from '../../context/current-call.js';
 import { callDetached } from '../../context/detached.js';
 import { MethodInvocation } from '../../context/method-invocation.js';
+import { unitTest } from '../../context/unit-test.js';
 import type { CallNode } from '../../core/call.js';
 import { isAbortSignal } from '../../core/caller-signal.js';
 import type { Call } from '../../core/contract.js';
@@ -16,7 +17,12 @@ import { enclosingScope, scopes } from '../../core/scope.js';
 import type { Pipeline } from '../../pipeline/pipeline.js';
 import { type AnyFunction, isObject } from '../../util/objects.js';
 import { type Binding, BINDING, currentRuntime, ownRuntime } from '../binding.js';
-import { DECLARATION, isOnlyDetached, type MethodDeclaration } from '../declaration.js';
+import {
+  DECLARATION,
+  isOnlyDetached,
+  isOnlyInherited,
+  type MethodDeclaration,
+} from '../declaration.js';
 import { isProcessor } from '../internals/brokers/bullmq.js';
 import {
   declaredReturn,
@@ -24,13 +30,8 @@ import {
   mayReturnIterable,
   transportOf,
 } from '../internals/method-traits.js';
-import {
-  iterate,
-  iterateForClient,
-  type Prepare,
-  Trial,
-  withReadersSignal,
-} from './iterable-call.js';
+import { iterate, iterateForClient, type Prepare, withReadersSignal } from './iterable-call.js';
+import { type Returns, UntypedCall } from './untyped-call.js';
 
 type Owner = object & { [BINDING]?: Binding };
 
@@ -91,6 +92,20 @@ function patientCall(
   return new PatientCall(current, pipeline, isHandler);
 }
 
+/** Keeps only what a method cannot run without: its signal, and an Observable for `@Sse`. */
+function unprotected(
+  { signalIndex, isGenerator, holder, key }: MethodDeclaration,
+  method: AnyFunction,
+  self: unknown,
+  args: unknown[],
+): unknown {
+  if (signalIndex !== undefined) args[signalIndex] ??= currentCall().signal;
+  const result = method.apply(self, args);
+  return isGenerator && isEventStream(Reflect.get(holder, key))
+    ? from(result as AsyncIterable<unknown>)
+    : result;
+}
+
 function createWrapper(declaration: MethodDeclaration, method: AnyFunction): AnyFunction {
   const work = ({ target, args }: Call): unknown => {
     const { signalIndex } = declaration;
@@ -98,14 +113,25 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
     return method.apply(target, Object.assign([...args], { [signalIndex]: currentCall().signal }));
   };
 
+  // Most methods have one class and one application.
+  let last: { prototype: unknown; binding: Binding; pipeline: Pipeline } | undefined;
+  const pipelineFor = (self: unknown): Pipeline | Promise<void> => {
+    const binding = (self as Owner | undefined)?.[BINDING];
+    if (!binding?.runtime) return findPipeline(self, declaration);
+    const prototype: unknown = Object.getPrototypeOf(self);
+    if (last?.binding === binding && last.prototype === prototype) return last.pipeline;
+    return (last = { prototype, binding, pipeline: findPipeline(self, declaration) as Pipeline })
+      .pipeline;
+  };
+
   let mistakenForPromise = false;
-  const asPromise = (self: unknown, args: unknown[], trial?: Trial): Promise<unknown> => {
+  const asPromise = (self: unknown, args: unknown[], untyped?: UntypedCall): Promise<unknown> => {
     try {
-      const pipeline = findPipeline(self, declaration);
-      if ('then' in pipeline) return pipeline.then(() => asPromise(self, args, trial));
+      const pipeline = pipelineFor(self);
+      if (pipeline instanceof Promise) return pipeline.then(() => asPromise(self, args, untyped));
       const given = callersSignal(pipeline, args, declaration.signalIndex);
-      const signal = trial ? trial.signalBeside(given) : given;
-      const watched = trial ? trial.watch(work) : work;
+      const signal = untyped ? untyped.signalBeside(given) : given;
+      const watched = untyped ? untyped.watch(work) : work;
       const patient = patientCall(pipeline, declaration, self);
       if (patient) return patient.start(self, args, pipeline.run, watched, signal);
       const invocation = new MethodInvocation(pipeline, self, args);
@@ -155,16 +181,24 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
   if (declaration.isGenerator) protect = asIterable;
   else if (declaredReturn(holder, key) === 'observable') protect = asObservable;
   else if (mayReturnIterable(holder, key, method)) {
+    const returns: Returns = { mayIterate: undefined };
     protect = (self, args) => {
-      if (isHandler() || isOnlyDetached(declaration)) return (protect = asPromise)(self, args);
-      const trial = new Trial((isIterable) => (protect = isIterable ? asIterable : asPromise));
-      return trial.result(asPromise(self, args, trial));
+      if (returns.mayIterate === undefined && (isHandler() || isOnlyDetached(declaration)))
+        return (protect = asPromise)(self, args);
+      const untyped = new UntypedCall(returns);
+      return untyped.result(asPromise(self, args, untyped));
     };
   }
 
+  let isHelper: boolean | undefined;
   return function wrapper(this: unknown, ...args: unknown[]): unknown {
     // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
     if (declaration.wrapper !== wrapper) return method.apply(this, args);
+    if (unitTest.current) return unprotected(declaration, method, this, args);
+    // A helper or a fallback is a part of the call that uses it, and must not meet the class's policies again.
+    isHelper ??= isOnlyInherited(declaration) && !isHandler();
+    if (isHelper && enclosingScope(scopes.getStore())?.call?.target === this)
+      return unprotected(declaration, method, this, args);
     // A handler keeps its request, and only its client is ignored.
     if (!declaration.detached || protect === asIterable || isHandler()) return protect(this, args);
     return callDetached(() =>

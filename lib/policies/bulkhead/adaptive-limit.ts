@@ -64,6 +64,10 @@ export class AdaptiveLimit {
     return Math.ceil(this.estimate);
   }
 
+  get max(): number {
+    return this.bounds.max;
+  }
+
   /** Whether the dependency is known to take no more, so that a wait is unlikely to help. */
   get isSaturated(): boolean {
     return this.usefulCuts >= 2 || this.isSilent || this.estimate >= this.bounds.max;

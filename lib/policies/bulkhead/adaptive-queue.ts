@@ -10,7 +10,7 @@ const CALM_TICKS = 4;
 
 /** What the queue needs of its bulkhead. */
 interface Owner {
-  readonly active: number;
+  readonly unanswered: number;
   readonly queued: number;
   /** Applies the limit, and the queue's room. */
   adapt(): void;
@@ -63,7 +63,7 @@ export class AdaptiveQueue {
     if (owner.queued > 0) {
       this.standingTicks++;
       backlog.tick();
-      adaptive.tick(owner.active, now());
+      adaptive.tick(owner.unanswered, now());
       if (backlog.isOverwhelmed && adaptive.isSaturated) this.sheddingTicks = CALM_TICKS;
       owner.adapt();
     } else {

@@ -107,14 +107,17 @@ function borrowLater(slots: Slots, call: Call, next: Next, lender: Permit): Step
 
 function occupy(call: Call, permit: Permit, overlaps: number): Step {
   permit.overlaps = overlaps;
-  permit.sample = permit.owner.adaptive?.began(permit.owner.active, call.now);
+  permit.sample = permit.owner.adaptive?.began(permit.owner.unanswered, call.now);
   return call.with(permit.owner.key, permit).admit(bulkheadHooks, permit);
 }
 
 /** The slot stands for real work, which may go on after its caller was released. */
 const bulkheadHooks = createHooks<Permit>({
   onSuccess(call, permit) {
-    if (permit.owner.adaptive) learn(permit, call, 'answered');
+    if (permit.owner.adaptive) {
+      if (call.isStream) permit.owner.noteFlowing(permit);
+      learn(permit, call, 'answered');
+    }
     if (call.abandoned) reclaimLater(call, permit);
   },
   onFailure(call, permit, error) {

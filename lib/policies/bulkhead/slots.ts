@@ -17,6 +17,7 @@ const MIN_EXPRESS_LANE = 10;
 export class Permit {
   released = false;
   lent = false;
+  flows = false;
   /** How many of the calls above its holder were still starting when they made the next. */
   overlaps = 0;
   borrowers: LinkedList<Waiter> | undefined;
@@ -35,6 +36,8 @@ export class Slots implements State<BulkheadSettings> {
   readonly key: Key<Permit> = { inherited: true, expired: (permit) => permit.released };
   active = 0;
   limit = 0;
+  /** Streams past their first item. An adaptive limit learns nothing of them, so only its `max` counts them. */
+  private flowing = 0;
   /** With `observe`: the calls that are running, and would be waiting. */
   observedWaiters = 0;
   adaptive: AdaptiveLimit | undefined;
@@ -57,6 +60,16 @@ export class Slots implements State<BulkheadSettings> {
   get queued(): number {
     const { critical, normal, low } = this.queues;
     return critical.size + normal.size + low.size + this.observedWaiters;
+  }
+
+  /** The calls that wait for the dependency's answer. */
+  get unanswered(): number {
+    return this.active - this.flowing;
+  }
+
+  private get learntLimit(): number {
+    const { adaptive } = this;
+    return adaptive ? Math.min(adaptive.max, adaptive.limit + this.flowing) : this.limit;
   }
 
   get idle(): boolean {
@@ -82,7 +95,7 @@ export class Slots implements State<BulkheadSettings> {
       this.adaptive ??= new AdaptiveLimit(maxConcurrent);
       this.adaptiveQueue ??= new AdaptiveQueue(this, this.adaptive);
       this.adaptive.configure(maxConcurrent);
-      this.setLimit(this.adaptive.limit);
+      this.setLimit(this.learntLimit);
     }
   }
 
@@ -94,7 +107,7 @@ export class Slots implements State<BulkheadSettings> {
   /** Follows the adaptive limit, and sheds the oldest waiters if their queue has become shorter. */
   adapt(): void {
     const { normal, low } = this.queues;
-    if (this.adaptive) this.setLimit(this.adaptive.limit);
+    this.setLimit(this.learntLimit);
     if (this.settings.maxQueue !== undefined || !this.adaptiveQueue?.isShedding) return;
     while (this.queued > this.maxQueue && low.size + normal.size > 0)
       (low.first ?? normal.first)?.(undefined);
@@ -109,6 +122,12 @@ export class Slots implements State<BulkheadSettings> {
   noteArrival(priority: PriorityLevel): void {
     this.refresh();
     if (priority !== 'critical') this.servesLesserCalls = true;
+  }
+
+  noteFlowing(permit: Permit): void {
+    if (permit.lender || permit.released) return;
+    permit.flows = true;
+    this.flowing++;
   }
 
   noteBlocked(time: number): void {
@@ -171,6 +190,10 @@ export class Slots implements State<BulkheadSettings> {
   release(permit: Permit): void {
     if (permit.released) return;
     permit.released = true;
+    if (permit.flows) {
+      this.flowing--;
+      this.limit = this.learntLimit;
+    }
     if (!permit.lent) this.giveBack(permit);
   }
 

@@ -47,7 +47,7 @@ function checkMethod(
   if (transactional && typeof store.transact !== 'function') {
     return (
       'option "transactional" needs a store with transactions. Pass a PostgresIdempotencyStore ' +
-      'to forRoot({ idempotency: { store } }).'
+      'to forRoot({ idempotency: { store } }). In a unit test, call passThrough() from nestjs-ballast/testing.'
     );
   }
   if (transactional && http?.handlerSends) {

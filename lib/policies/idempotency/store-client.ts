@@ -38,7 +38,7 @@ export class StoreClient {
   }
 
   async claim(claim: IdempotencyClaim): Promise<ClaimResult> {
-    const answer = Promise.resolve().then(() => this.store.claim(claim));
+    const answer = this.send(() => this.store.claim(claim));
     try {
       return await this.bounded(() => answer);
     } catch (error) {
@@ -46,7 +46,7 @@ export class StoreClient {
       // It may have landed, or may still, with nobody to do the work.
       const undo = (reason: unknown): unknown =>
         reason instanceof NotSentError ||
-        this.bounded(() => this.store.release(claim)).catch(ignore);
+        this.bounded(() => this.send(() => this.store.release(claim))).catch(ignore);
       void answer.then(undo, undo);
       throw error;
     }
@@ -156,8 +156,8 @@ export class StoreClient {
   }
 
   private withMirrors<T>(claim: Claim, write: (claim: IdempotencyClaim) => Promise<T>): Promise<T> {
+    if (!claim.mirrors) return this.bounded(() => this.send(() => write(claim)));
     const { mirrors, ...own } = claim;
-    if (!mirrors) return this.bounded(() => write(claim));
     return this.bounded(async () => (await Promise.all([write(own), ...mirrors.map(write)]))[0]);
   }
 
@@ -168,10 +168,27 @@ export class StoreClient {
       const timer = timeouts.start(now(), () => {
         reject(new Error(`the store did not answer within ${timeouts.durationMs} ms`));
       });
-      void pending.then(resolve, reject).then(() => {
-        timeouts.stop(timer);
-      });
+      pending.then(
+        (value) => {
+          timeouts.stop(timer);
+          resolve(value);
+        },
+        (error: unknown) => {
+          timeouts.stop(timer);
+          reject(error);
+        },
+      );
     });
+  }
+
+  /** A store may throw where it should reject. */
+  private send<T>(command: () => Promise<T>): Promise<T> {
+    const { aroundStore } = this.services;
+    try {
+      return Promise.resolve(aroundStore ? (aroundStore(command) as Promise<T>) : command());
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 }
 

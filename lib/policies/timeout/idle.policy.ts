@@ -7,6 +7,7 @@ import {
   type Policy,
   withoutStack,
 } from '../../contract/index.js';
+import { isObject } from '../../util/objects.js';
 import type { TimeoutEvent } from './countdown.js';
 
 /** One attempt's stream. Its one timer looks back at the last item, so that an item sets no timer. */
@@ -71,6 +72,14 @@ class Silence {
 const hooks = createHooks<Silence>({
   onItem(_call, silence) {
     silence.noteItem();
+  },
+  onSuccess(call, _silence, result) {
+    if (call.isStream || !isObject(result) || !(Symbol.asyncIterator in result)) return;
+    const advice = 'Make it an async generator, and write `yield* await …`.';
+    call.services.log.warnOnce(
+      `${call.label} resolves with a stream, whose items no idle timeout can see. ${advice}`,
+      `${call.label} idle`,
+    );
   },
   onEnd(_call, silence) {
     silence.end();

@@ -44,7 +44,8 @@ export class TimeLimit implements Policy {
   intercept(call: Call): Step {
     if (this.observes) return this.watch(call);
     const countdown = new Countdown(call, this.timers, this);
-    this.hangs?.watch(countdown);
+    // A subscription may rightly be quiet for long.
+    if (this.hangs && !call.isStream) this.hangs.watch(countdown);
     return countdown.fork.admit(timeoutHooks, countdown);
   }
 

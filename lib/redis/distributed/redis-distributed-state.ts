@@ -129,7 +129,7 @@ export class RedisDistributedState implements DistributedState {
 
   /** @internal */
   async syncChanges(writes: readonly SharedChange[]): Promise<SharedChange[]> {
-    const args = writes.flatMap(({ target, text, ttlMs }) => [target, text, ttlMs]);
+    const args = writes.flatMap(({ id, text, ttlMs }) => [id, text, ttlMs]);
     const reply = (await this.run(
       SYNC_CHANGES,
       { kind: 'changes' },
@@ -137,8 +137,8 @@ export class RedisDistributedState implements DistributedState {
       args,
     )) as unknown[];
     return Array.from({ length: reply.length / 3 }, (_, index) => {
-      const [target, text, ttlMs] = reply.slice(3 * index);
-      return { target: String(target), text: String(text), ttlMs: Number(ttlMs) };
+      const [id, text, ttlMs] = reply.slice(3 * index, 3 * index + 3);
+      return { id: String(id), text: String(text), ttlMs: Number(ttlMs) };
     });
   }
 

@@ -143,7 +143,8 @@ export class ThrottledLog implements Log {
       if (stack) this.logger.error(message, stack);
       else this.logger[level](message);
     } catch {
-      // A broken logger must not fail a call, and there is nowhere left to report it.
+      // A logger may take only text. One that is broken must not fail a call.
+      if (fields) this.print({ level, text, stack });
     }
   }
 }

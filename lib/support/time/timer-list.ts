@@ -1,25 +1,33 @@
 import { setImmediate } from 'node:timers';
 import { backgroundTimer, hasFakeTimers, now } from '../../core/index.js';
-import { LinkedList, type ListNode } from '../collections/linked-list.js';
 
-interface Entry {
-  readonly dueAt: number;
-  fire(subject: unknown): void;
-  readonly subject: unknown;
+/** A timer, and its own place in its list. */
+class Entry {
+  next: Entry | undefined;
+  isListed = true;
+
+  constructor(
+    readonly dueAt: number,
+    readonly fire: (subject: never) => void,
+    readonly subject: unknown,
+    public previous: Entry | undefined,
+  ) {}
 }
 
 /** A timer that is this late may have answers waiting behind it, which a stall kept us from reading. */
 const LATE_MS = 10;
 const MAX_GRACE_MS = 50;
 
-export type TimerHandle = ListNode<Entry> | NodeJS.Timeout;
+export type TimerHandle = Entry | NodeJS.Timeout;
 
 /**
  * Any number of timers of one duration on one real timer. Equal durations fall due in the order
  * they were started, so starting and stopping one is a queue operation.
  */
 export class TimerList {
-  private readonly entries = new LinkedList<Entry>();
+  private first: Entry | undefined;
+  private last: Entry | undefined;
+  private isReleasing = false;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -32,24 +40,47 @@ export class TimerList {
     // Tests swap and clear fake timers between calls, which would strand a shared one.
     if (hasFakeTimers()) return setTimeout(fire, this.durationMs, subject as T);
 
-    const node = this.entries.push({ dueAt: startedAt + this.durationMs, fire, subject });
+    const { last } = this;
+    const entry = (this.last = new Entry(startedAt + this.durationMs, fire, subject, last));
+    if (last) last.next = entry;
+    else this.first = entry;
     if (!this.timer) this.arm(this.durationMs);
-    else if (this.entries.size === 1 && this.keepsProcessAlive) this.timer.ref();
-    return node;
+    else if (!last && !this.isReleasing && this.keepsProcessAlive) this.timer.ref();
+    return entry;
   }
 
   stop(handle: TimerHandle): void {
-    if (!('listed' in handle)) {
+    if (!(handle instanceof Entry)) {
       clearTimeout(handle);
       return;
     }
-    this.entries.remove(handle);
-    if (this.entries.size === 0) this.timer?.unref();
+    this.remove(handle);
+    if (this.first || this.isReleasing || !this.keepsProcessAlive) return;
+    // Once for each turn of the loop, since to tell the event loop takes longer than a policy does.
+    this.isReleasing = true;
+    setImmediate(this.release);
+  }
+
+  private readonly release = (): void => {
+    this.isReleasing = false;
+    if (this.first) this.timer?.ref();
+    else this.timer?.unref();
+  };
+
+  private remove(entry: Entry): void {
+    if (!entry.isListed) return;
+    const { previous, next } = entry;
+    if (previous) previous.next = next;
+    else this.first = next;
+    if (next) next.previous = previous;
+    else this.last = previous;
+    entry.previous = entry.next = undefined;
+    entry.isListed = false;
   }
 
   private arm(ms: number, isGrace = false): void {
     this.timer = backgroundTimer(ms, () => {
-      const lateMs = now() - (this.entries.first?.dueAt ?? Infinity);
+      const lateMs = now() - (this.first?.dueAt ?? Infinity);
       if (isGrace) {
         // Immediates run after I/O, even if other timers used up the grace.
         setImmediate(() => {
@@ -66,11 +97,11 @@ export class TimerList {
 
   private fireDue(): void {
     const time = now();
-    for (let due = this.entries.first; due && due.dueAt <= time; due = this.entries.first) {
-      this.entries.shift();
-      due.fire(due.subject);
+    for (let due = this.first; due && due.dueAt <= time; due = this.first) {
+      this.remove(due);
+      due.fire(due.subject as never);
     }
     this.timer = undefined;
-    if (this.entries.first) this.arm(Math.max(1, Math.ceil(this.entries.first.dueAt - now())));
+    if (this.first) this.arm(Math.max(1, Math.ceil(this.first.dueAt - now())));
   }
 }

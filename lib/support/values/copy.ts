@@ -106,7 +106,7 @@ export function copyOf(root: unknown, maxBytes = Infinity, sharesLive = false): 
         return Object.create(value, { body: { value: copy(value.body) } });
       if (sharesLive) return value;
       throw new Error(
-        `it holds a ${String(guarded(() => value.constructor.name))} that cannot be copied`,
+        `it holds a ${guarded(() => value.constructor.name || (Reflect.get(value, Symbol.toStringTag) as string)) ?? 'value'} that cannot be copied`,
       );
     }
     const empty = emptyLike(value);

@@ -28,15 +28,20 @@ interface Fastify {
 function resuming(handler: AnyFunction): AnyFunction {
   function resumed(this: unknown, request: HttpRequest, reply: unknown, next: unknown): unknown {
     const inbound = request[INBOUND];
-    const handle = (): unknown => handler.call(this, request, reply, next);
-    return inbound instanceof HttpInbound ? inbound.resume(handle) : handle();
+    if (!(inbound instanceof HttpInbound) || scopes.getStore() === inbound.scope)
+      return handler.call(this, request, reply, next);
+    return inbound.resume(() => handler.call(this, request, reply, next));
   }
   // Fastify's adapter reads a route's options from its handler's metadata.
   return Object.setPrototypeOf(resumed, handler) as AnyFunction;
 }
 
 /** Gives each request a scope. A global interceptor would cost every route a quarter of its speed. */
-export function installHttp(adapter: AbstractHttpAdapter, services: ApplicationServices): void {
+export function installHttp(
+  adapter: AbstractHttpAdapter,
+  services: ApplicationServices,
+  capturesResponses: boolean,
+): void {
   wrapRouteHandlers(adapter, resuming);
   unwrapInBaseFilter();
   if (adapter.getType() === 'fastify') {
@@ -44,6 +49,7 @@ export function installHttp(adapter: AbstractHttpAdapter, services: ApplicationS
     fastify.addHook('onRequest', (request, reply, done) => {
       scopes.run(new HttpInbound(request, reply, reply.raw, adapter, services).scope, done);
     });
+    if (!capturesResponses) return;
     fastify.addHook('onSend', (request, _reply, payload, done) => {
       const inbound = request[INBOUND];
       if (inbound instanceof HttpInbound) inbound.onSend(payload, done);

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { ApplicationServices } from '../../../context/services.js';
@@ -26,7 +27,7 @@ export function installOverload(
   adapter: AbstractHttpAdapter,
   services: ApplicationServices,
   exempt: readonly string[] = [],
-): void {
+): AdmissionQueue {
   const priorities = new RoutePriorities(exempt, adapter.getType() === 'fastify');
   wrapRouteHandlers(adapter, (handler, verb, path) => {
     if (typeof path === 'string') priorities.add(verb.toUpperCase(), path, handler);
@@ -63,19 +64,23 @@ export function installOverload(
       admit(request, response);
       return;
     }
+    // The queue runs in the context of whichever request woke it.
+    const context = new AsyncResource('nestjs-ballast');
     const arrival = {
       at,
       get isGone() {
         return request.destroyed;
       },
       admit: () => {
-        admit(request, response);
+        context.runInAsyncScope(admit, undefined, request, response);
       },
       refuse: () => {
         services.refusedRequests++;
-        if (!request.destroyed) response.writeHead(503, HEADERS).end(BODY);
+        if (!request.destroyed)
+          context.runInAsyncScope(() => response.writeHead(503, HEADERS).end(BODY));
       },
     };
     queue.add(arrival, rank);
   });
+  return queue;
 }
