@@ -56,7 +56,7 @@ describe('a store that fails', () => {
     expect(reported()).toEqual([outage]);
   });
 
-  it('to claim is named in the error's detail', async () => {
+  it('to claim is named in the detail', async () => {
     const { service, store } = await payments();
     jest.spyOn(store, 'claim').mockRejectedValue(outage);
     expect((await failure(service.charge(never))).detail).toMatch(/try again \(store down\)$/);

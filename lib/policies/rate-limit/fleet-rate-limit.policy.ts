@@ -98,6 +98,7 @@ export async function bookTurn(
     void link.ask(place, (state) => state.correctTurn(subject, { ...request, actual }));
   };
   const giveBack = (): void => {
+    line.trustedUntil = 0;
     void link.ask(place, (state) => state.returnTurn(subject, request.token));
   };
   const pause = (ms: number): void => {
