@@ -11,6 +11,7 @@ export type {
   WholeResponse,
 } from './inbound.js';
 export { itemsOf } from './iteration.js';
+export { timeWait } from './measure.js';
 export type { ProviderInfo } from './services.js';
 export * from './shared-keys.js';
 export { openTransaction, Transaction, transactionContext } from './transaction.js';

@@ -67,7 +67,7 @@ export class ApplicationServices implements Services {
   constructor(readonly log = new ThrottledLog()) {}
 
   /** The same services, with a preset's `classify` before the application's. */
-  classifying(own: NonNullable<ClassifierOptions['classify']>): ApplicationServices {
+  classifying(own: NonNullable<ClassifierOptions['classify']>): this {
     const classify: typeof own = (error) => own(error) ?? this.classifier.classify?.(error);
     return Object.create(this, { classifier: { value: { ...this.classifier, classify } } }) as this;
   }

@@ -1,5 +1,5 @@
 import { CIRCUIT } from '../context/index.js';
-import { timeWait } from '../context/measure.js';
+import { timeWait } from '../context/index.js';
 import type { Call } from '../core/index.js';
 
 type Cleanup = () => void;

@@ -13,7 +13,7 @@ import {
   isOnlyDetached,
   type MethodDeclaration,
 } from './declaration.js';
-import { membersOf } from './decorators/create-decorator.js';
+import { membersOf } from './decorators/class-members.js';
 import { ExecutionContextHost } from './internals/handlers.js';
 import { isScheduledOnce, traitsOf } from './internals/method-traits.js';
 import { describeRoute } from './internals/openapi.js';

@@ -161,17 +161,19 @@ async function checkNestAdd({ nest }) {
   const inShell = (cwd, command) => run(cwd, 'sh', '-c', `PATH="${bin}:$PATH"; ${command} 2>&1`);
   const step = (title, command, cwd = folder) =>
     check(`nest new, on Nest ${nest}: ${title}`, () => inShell(cwd, command));
-  const create = `npx --yes @nestjs/cli@${nest} new shop --package-manager npm --skip-git --skip-install`;
+  // An app with Nest's telemetry would call out when its tests boot it.
+  const flags = Number(nest) > 11 ? '--no-observe' : '';
+  const create = `npx --yes @nestjs/cli@${nest} new shop --package-manager npm --skip-git --skip-install ${flags}`;
   if (!(await step('is made', create, home))) return;
   if (!(await step('installs', `npm ${INSTALL.join(' ')} "${tarball}"`))) return;
-  // The package is in no registry, so this is the command that `nest add` runs once it has installed it.
-  const add = 'npx schematics nestjs-ballast:nest-add --source-root=src --health';
+  // The package is in no registry, so this runs the schematic as `nest add` would.
+  const add = 'npx schematics nestjs-ballast:nest-add --health';
   await step(
     'nest-add wires it',
     `${add} && grep -q ResilienceHealthModule src/app.module.ts && grep -q enableShutdownHooks src/main.ts`,
   );
   await step('nest-add changes nothing the second time', `${add} | grep -q 'Nothing to be done'`);
-  await followTutorial(checkout, folder);
+  await followTutorial(checkout, folder, nest);
   await step(
     "builds and passes its tests, and the tutorial's",
     'npm run build && npm test && npm run test:e2e',

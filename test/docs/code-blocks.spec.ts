@@ -30,7 +30,13 @@ const manual = ['README.md', 'sample/README.md', ...readdirSync('docs').map((it)
   .filter(({ blocks }) => blocks.length > 0);
 const faulty = { path: 'faulty.md', blocks: blocksOf(FAULTY) };
 
-const program = compile([...manual, faulty].flatMap(({ blocks }) => blocks.map((it) => it.code)));
+/** What a test in a new Nest app has without an import. */
+const TEST_GLOBALS = `declare global {
+  const it: typeof import('@jest/globals').it;
+  const expect: typeof import('@jest/globals').expect;
+}`;
+const sources = [...manual, faulty].flatMap(({ blocks }) => blocks.map((it) => it.code));
+const program = compile([...sources, TEST_GLOBALS]);
 
 function problemsOf({ path, blocks }: typeof faulty) {
   return blocks.flatMap(({ code, fenceLine }) =>

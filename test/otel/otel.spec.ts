@@ -127,7 +127,7 @@ describe('metrics', () => {
 
   it('exports the metrics that the manual lists', async () => {
     const store = new MemoryIdempotencyStore();
-    const { shop, values, scrape } = await start({ idempotency: { store } });
+    const { shop, scrape } = await start({ idempotency: { store } });
     await Promise.all([shop.reviews(), shop.charge('a'), failure(shop.hook('a'))]);
     await Promise.all([1, 2, 3].map(() => shop.report(Promise.resolve())));
     store.claim = () => Promise.reject(reset());

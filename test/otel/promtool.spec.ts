@@ -14,7 +14,7 @@ import { reset, start } from './shop.js';
 
 const promtool = findProgram('promtool');
 const MINUTES = 20;
-const rules = /```yaml\n(groups:[^]*?)```/.exec(readFileSync('docs/operating.md', 'utf8'))![1];
+const rules = readFileSync('docs/alerts.yaml', 'utf8');
 const alerts = [...rules.matchAll(/- alert: (\w+)/g)].map(([, name]) => name);
 const board = JSON.parse(readFileSync('docs/grafana.json', 'utf8'));
 

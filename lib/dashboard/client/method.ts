@@ -1,4 +1,4 @@
-import type { LatencyView, MethodView, Misfit, OverrideView, Overview } from '../view.js';
+import type { MethodView, Misfit, OverrideView, Overview } from '../view.js';
 import { html, svg } from './dom.js';
 import { duration, measured, plural, roughly } from './format.js';
 import { pipeline } from './pipeline.js';

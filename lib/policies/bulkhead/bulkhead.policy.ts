@@ -56,7 +56,11 @@ export function observeSlot(slots: Slots, call: Call, next: Next): Step {
   return call.admit(waiterHooks, slots);
 }
 
-const waiterHooks = createHooks<Slots>({ onEnd: (_call, slots) => void slots.observedWaiters-- });
+const waiterHooks = createHooks<Slots>({
+  onEnd(_call, slots) {
+    slots.observedWaiters--;
+  },
+});
 
 export function reportAsFull(identity: Identity, call: Call, next: Next): Promise<unknown> {
   call.emit<BulkheadEvent>({ type: 'bulkhead-rejected', ...named(identity) });

@@ -144,7 +144,7 @@ export class RetryLoop {
       return undefined;
     }
     const circuit = call.reported(CIRCUIT);
-    const stop = (reason: WithheldReason): undefined => void this.announce(reason, error);
+    const stop = (reason: WithheldReason): Settled | undefined => void this.announce(reason, error);
     if (this.attempt >= this.settings.attempts) return undefined;
     if (circuit?.state === 'open') return stop('circuit-open');
 
