@@ -12,12 +12,12 @@ export function withFeaturePresets(
   options: ResilienceModuleOptions,
   modules: ModulesContainer,
 ): ResilienceModuleOptions {
-  const features = [...modules.values()].flatMap(
+  const features = [...modules.values()].flatMap<Presets>(
     ({ providers }) => (providers.get(FEATURE_PRESETS)?.instance as Presets | undefined) ?? [],
   );
   if (features.length === 0 || !isPlainObject(options.presets ?? {})) return options;
-  const presets = new Map(Object.entries<Presets[string]>(options.presets ?? {}));
-  for (const [name, preset] of features.flatMap((it) => Object.entries<Presets[string]>(it))) {
+  const presets = new Map(Object.entries(options.presets ?? {}));
+  for (const [name, preset] of features.flatMap((it) => Object.entries(it))) {
     if ((presets.get(name) ?? preset) !== preset) {
       const problem = `the preset "${name}" is defined twice. Rename one or, to change a module's preset, use \`overrides\`.`;
       throw new ResilienceConfigError('ResilienceModule.forFeature', problem);
