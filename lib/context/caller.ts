@@ -3,7 +3,7 @@ import type { Call } from '../core/contract.js';
 import { isObject } from '../util/objects.js';
 import { invocationOf } from './context-scope.js';
 import { Doubt } from './doubt.js';
-import type { Inbound } from './inbound.js';
+import type { Inbound, ResponseWriter } from './inbound.js';
 import { Operation } from './operation.js';
 import { watchForResentWrites } from './resent-writes.js';
 import type { ProviderInfo } from './services.js';
@@ -13,6 +13,12 @@ import { requestIn, tenantIn } from './tenant.js';
 /** The HTTP request or GraphQL field that this very call answers. */
 export function routeOf(call: Call): Inbound | undefined {
   return invocationOf(call).route;
+}
+
+/** The response, if this call's handler may have begun it. An event stream is open before its first item. */
+export function writerOf(call: Call): ResponseWriter | undefined {
+  const { site, route } = invocationOf(call);
+  return site.isEventStream ? undefined : route?.writer;
 }
 
 /** The request or message that a call works for, even if it was detached from it. */

@@ -21,6 +21,7 @@ export interface MethodSite extends Site {
   readonly services: ApplicationServices;
   /** A route, resolver or message handler, which may return anything. */
   readonly isHandler: boolean;
+  readonly isEventStream?: boolean;
   /** A handler with `@Detached()`, which its client cannot end. */
   readonly isDetached?: boolean;
   /** A handler's own, in place of the module's. */

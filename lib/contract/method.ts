@@ -16,6 +16,8 @@ export interface MethodTraits {
   readonly takesResponse: boolean;
   /** A route that sends that response by itself, so that what it returns is not its answer. */
   readonly handlerSends: boolean;
+  /** A route whose response Nest opens by itself, and fills with the method's items. */
+  readonly isEventStream: boolean;
   /** Set for a route or resolver. */
   readonly inputs: HandlerInputs | undefined;
   readonly isEventHandler: boolean;

@@ -1,5 +1,5 @@
 import { causeChain } from '../classify/cause-chain.js';
-import { COPIES_INPUT, EXHAUSTED, routeOf, UNSAFE_WRITES } from '../context/index.js';
+import { COPIES_INPUT, EXHAUSTED, UNSAFE_WRITES, writerOf } from '../context/index.js';
 import type { Call } from '../core/index.js';
 import { indexOfUsedStream } from '../support/values/one-shot.js';
 import { guarded } from '../util/objects.js';
@@ -13,7 +13,7 @@ export function obstacleToRepeat(
   isIdempotent: boolean,
   isStillRunning: boolean,
 ): Obstacle | undefined {
-  const writer = routeOf(call)?.writer;
+  const writer = writerOf(call);
   if (writer?.begun || writer?.isPiped) return 'response-begun';
   if (!call.get(COPIES_INPUT) && indexOfUsedStream(call.args, isStillRunning) >= 0)
     return 'stream-used';

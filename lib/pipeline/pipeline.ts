@@ -41,6 +41,7 @@ function memo(values: Map<string, unknown>, key: string): BuildContext['keep'] {
 export class Pipeline implements MethodSite {
   readonly label: string;
   readonly isHandler: boolean;
+  readonly isEventStream: boolean | undefined;
   readonly isDetached: boolean | undefined;
   readonly keepsObservables: boolean;
   /** What an override or a test's fault can call it. */
@@ -60,6 +61,7 @@ export class Pipeline implements MethodSite {
   ) {
     this.label = request.label;
     this.isHandler = request.method?.transport !== undefined;
+    this.isEventStream = request.method?.isEventStream;
     // A decorator on a provider's class was not chosen for this method, and must not break it.
     this.keepsObservables = request.inherited !== undefined && !this.isHandler;
     this.isDetached = request.own.detached ?? request.inherited?.detached;

@@ -110,13 +110,15 @@ describeRedis('a distributed breaker', () => {
     expect(Math.max(...outcomes.map(({ tookMs }) => tookMs))).toBeLessThanOrEqual(1);
   });
 
-  it('sends 2.5 commands a second, whatever the traffic', async () => {
+  it('sends 2.5 commands a second beside the poll for live changes, whatever the traffic', async () => {
     const fleet = await start(2);
     fleet.load(500, () => undefined, [fleet.members[0]]);
     await fleet.run(1000);
     const before = fleet.members.map(({ wire }) => wire.commands);
     await fleet.run(4000);
-    expect(fleet.members.map(({ wire }, index) => wire.commands - before[index])).toEqual([10, 10]);
+    const polls = 2;
+    const sent = fleet.members.map(({ wire }, index) => wire.commands - before[index] - polls);
+    expect(sent).toEqual([10, 10]);
   });
 
   it('reaches an instance that starts later', async () => {

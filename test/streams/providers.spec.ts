@@ -13,6 +13,7 @@ import {
   Timeout,
 } from 'nestjs-ballast';
 import OpenAI from 'openai';
+import { defer, type Observable } from 'rxjs';
 import { type Reply, server, status } from '../http/server.js';
 import { platforms, serve } from '../support/app.js';
 import { delay, until } from '../support/async.js';
@@ -37,6 +38,9 @@ const second: Reply = (response) =>
     event('content_block_delta', { delta: { type: 'text_delta', text: 'Second' } }) +
       event('message_stop'),
   );
+
+const itemsIn = (text: string) =>
+  [...text.matchAll(/^(?:event: (error)|data: (.*))$/gm)].map((match) => match[1] ?? match[2]);
 
 describe.each(platforms)('a streamed answer on %s', (platform) => {
   async function start(...replies: Reply[]) {
@@ -95,12 +99,7 @@ describe.each(platforms)('a streamed answer on %s', (platform) => {
       }
     }
     const app = await serve(platform, { controllers: [ChatController], providers: [Chat] });
-    const ask = async () => {
-      const text = await (await app.get('/')).text();
-      return [...text.matchAll(/^(?:event: (error)|data: (.*))$/gm)].map(
-        (match) => match[1] ?? match[2],
-      );
-    };
+    const ask = async () => itemsIn(await (await app.get('/')).text());
     return {
       ...app,
       ask,
@@ -160,5 +159,60 @@ describe.each(platforms)('a streamed answer on %s', (platform) => {
     response.destroy();
     await until(() => requests[0]!.cut);
     expect(events).toEqual([]);
+  });
+});
+
+describe.each(platforms)('an @Sse route on %s, whose response Nest has opened', (platform) => {
+  const retry = Retry({ attempts: 2, backoff: { delay: 0 } });
+  async function failLate() {
+    await delay(30);
+    throw new Error('down');
+  }
+
+  @Controller()
+  class Feed {
+    @Sse('generator')
+    @retry
+    @Timeout('300ms')
+    async *generator() {
+      if (currentCall().attempt === 1) await once(currentCall().signal, 'abort');
+      yield { data: `attempt ${currentCall().attempt}` };
+    }
+
+    @Sse('observable')
+    @retry
+    observable(): Observable<{ data: string }> {
+      const { attempt } = currentCall();
+      return defer(async () => {
+        if (attempt === 1) await failLate();
+        return { data: `attempt ${attempt}` };
+      });
+    }
+
+    @Sse('replaced')
+    @Fallback({ value: { data: 'stand-in' } })
+    async *replaced() {
+      await failLate();
+      yield { data: 'own' };
+    }
+
+    @Sse('begun')
+    @Fallback({ value: { data: 'stand-in' } })
+    @retry
+    async *begun() {
+      yield { data: 'own' };
+      await failLate();
+    }
+  }
+
+  it.each([
+    ['generator', 'is retried before its first item', ['attempt 2']],
+    ['observable', 'is retried before its first item', ['attempt 2']],
+    ['replaced', 'falls back before its first item', ['stand-in']],
+    ['begun', 'is neither after it', ['own', 'error']],
+  ])('/%s %s', async (path, _title, expected) => {
+    const { get } = await serve(platform, { controllers: [Feed] });
+    const text = await (await get(`/${path}`)).text();
+    expect(itemsIn(text).slice(0, 2)).toEqual(expected);
   });
 });

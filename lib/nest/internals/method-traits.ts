@@ -94,6 +94,7 @@ export function traitsOf(holder: object, key: string | symbol): MethodTraits {
   const method = Reflect.get(holder, key) as AnyFunction;
   const transport = transportOf(method);
   const hasRequest = transport === 'http' || transport === 'graphql';
+  const sends = transport === 'http' && handlerSends(holder.constructor, key);
   return {
     transport,
     inputs: hasRequest
@@ -105,7 +106,8 @@ export function traitsOf(holder: object, key: string | symbol): MethodTraits {
       WRITES.get(Reflect.getMetadata(RESOLVER_TYPE, method)) ??
       WRITES.get(grpcInputOf(method)),
     returns: declaredReturn(holder, key),
-    handlerSends: transport === 'http' && handlerSends(holder.constructor, key),
+    handlerSends: sends,
+    isEventStream: isEventStream(method) && !sends,
     takesResponse:
       transport === 'http' &&
       routeParameters(holder.constructor, key, RouteParamtypes.RESPONSE).length > 0,

@@ -11,6 +11,7 @@ import {
   type PolicyEvent,
   routeOf,
   type Work,
+  writerOf,
 } from '../../contract/index.js';
 import { indexOfUsedStream } from '../../support/values/one-shot.js';
 import type { FallbackSettings } from './fallback.options.js';
@@ -72,7 +73,7 @@ export function handles({ handleIf }: Alternative, call: Call, error: unknown): 
 /** Not after a part of the response has left, nor with a stream that the method has used. */
 export function applies(alternative: Alternative, call: Call, error: unknown): boolean {
   if (!handles(alternative, call, error)) return false;
-  if (routeOf(call)?.writer?.begun) return withhold(alternative, call, 'response-begun', error);
+  if (writerOf(call)?.begun) return withhold(alternative, call, 'response-begun', error);
   const isUnused =
     indexOfUsedStream(call.args.slice(0, alternative.arity ?? 0), call.abandoned) < 0;
   return isUnused || withhold(alternative, call, 'stream-used', error);
