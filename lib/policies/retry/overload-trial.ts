@@ -8,11 +8,20 @@ const FIRST_FINDING_MS = 4000;
 /** In standard errors. Chance gives this much once in 200 trials. */
 const SIGNIFICANT = 2.6;
 
-interface Phase {
-  readonly from: number;
-  to: number;
+interface Tally {
   calls: number;
   failures: number;
+}
+
+interface Phase extends Tally {
+  readonly from: number;
+  to: number;
+}
+
+function failsMore(one: Tally, other: Tally): boolean {
+  const share = (one.failures + other.failures) / (one.calls + other.calls);
+  const error = Math.sqrt(share * (1 - share) * (1 / one.calls + 1 / other.calls));
+  return one.failures / one.calls - other.failures / other.calls > SIGNIFICANT * error;
 }
 
 /**
@@ -25,13 +34,23 @@ export class OverloadTrial {
   private current: Phase | undefined;
   private isOverloaded = false;
   private trustedUntil = -Infinity;
+  /** After a finding of no overload: the first attempts of that trial, and those since. */
+  private cleared: { readonly trial: Tally; readonly since: Tally } | undefined;
+
+  /** A slight overload can pass a trial, and shows only once its retries have piled up. */
+  private get hasWorsened(): boolean {
+    const { cleared } = this;
+    return !!cleared && cleared.since.calls >= PHASE_CALLS && failsMore(cleared.since, cleared.trial);
+  }
 
   /** Whether retries may go beyond the usual share. It starts a trial if one is due. */
   permits(time: number): boolean {
     this.advance(time);
     const [free, held] = this.phases;
     if (free && held && time >= held.to + SETTLING_MS) this.judge(free, held);
-    if (time < this.trustedUntil) return !this.isOverloaded;
+    if (time < this.trustedUntil && !this.hasWorsened) return !this.isOverloaded;
+    this.trustedUntil = -Infinity;
+    this.cleared = undefined;
     if (this.phases.length === 0) this.begin(time, LONGEST_PHASE_MS);
     return true;
   }
@@ -44,6 +63,7 @@ export class OverloadTrial {
   }
 
   noteCall(time: number): void {
+    if (this.cleared) this.cleared.since.calls++;
     if (!this.current) return;
     const phase = this.advance(time);
     if (phase && ++phase.calls >= PHASE_CALLS && this.phases.length === 1) phase.to = time;
@@ -52,6 +72,7 @@ export class OverloadTrial {
   noteFailure(startedAt: number): void {
     const phase = this.phases.find(({ from, to }) => startedAt >= from && startedAt <= to);
     if (phase) phase.failures++;
+    if (this.cleared) this.cleared.since.failures++;
   }
 
   private advance(time: number): Phase | undefined {
@@ -67,11 +88,10 @@ export class OverloadTrial {
   }
 
   private judge(free: Phase, held: Phase): void {
-    const share = (free.failures + held.failures) / (free.calls + held.calls);
-    const error = Math.sqrt(share * (1 - share) * (1 / free.calls + 1 / held.calls));
     const wasOverloaded = this.isOverloaded;
-    this.isOverloaded =
-      free.failures / free.calls - held.failures / held.calls > SIGNIFICANT * error;
+    this.isOverloaded = failsMore(free, held);
+    const trial = { calls: free.calls + held.calls, failures: free.failures + held.failures };
+    if (!this.isOverloaded) this.cleared = { trial, since: { calls: 0, failures: 0 } };
     this.trustedUntil =
       held.to + (this.isOverloaded && !wasOverloaded ? FIRST_FINDING_MS : VERDICT_MS);
     this.phases = [];
