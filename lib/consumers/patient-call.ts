@@ -7,6 +7,7 @@ import { ANSWERED_BY, EXCLUSIVE } from '../context/shared-keys.js';
 import { openTransaction } from '../context/transaction.js';
 import { now } from '../core/clock.js';
 import type { Next, Work } from '../core/contract.js';
+import { reportOf } from '../core/invocation.js';
 import { enclosingScope, scopes } from '../core/scope.js';
 import { ignore } from '../util/objects.js';
 import { currentTry, type Ticket, type Try } from './delivery.js';
@@ -150,7 +151,7 @@ export class PatientCall {
   }
 
   private unlessRejected(result: unknown): unknown {
-    const isRecorded = this.isHandler && this.invocation?.reportOf(EXCLUSIVE);
+    const isRecorded = this.isHandler && this.invocation && reportOf(this.invocation, EXCLUSIVE);
     if (isRecorded && this.current.delivery.terms.isRejected) throw new MessageRejected(result);
     return result;
   }
@@ -172,7 +173,7 @@ export class PatientCall {
   }
 
   private end(): void {
-    if (this.isHandler && this.invocation?.reportOf(ANSWERED_BY))
+    if (this.isHandler && this.invocation && reportOf(this.invocation, ANSWERED_BY))
       this.current.wasAnsweredByUs = true;
     this.ticket.passed();
   }

@@ -2,14 +2,15 @@ import { abortError, ResilienceConfigError } from '../classify/errors.js';
 import { unwind } from '../core/admission.js';
 import type { Admitted, CallNode } from '../core/call.js';
 import type { Call } from '../core/contract.js';
-import { Run } from '../core/run.js';
+import { Run, type RunHooks } from '../core/run.js';
+import { Scope } from '../core/scope.js';
 import { Stream } from '../core/stream.js';
 import { reasonOf } from '../core/wait.js';
 import { asSeenBy } from './client.js';
-import { ContextScope, invocationOf } from './context-scope.js';
-import type { Doubt } from './doubt.js';
+import { invocationOf, notesOf, ScopeNotes } from './context-scope.js';
+import { Effects } from './effects.js';
 import type { MethodInvocation } from './method-invocation.js';
-import { CIRCUIT, EXCLUSIVE, MAY_HAVE_ACTED, READS_ONLY, REPORTS_EFFECTS } from './shared-keys.js';
+import { CIRCUIT, EXCLUSIVE } from './shared-keys.js';
 
 /** The refusal of work that has become pointless while its call waited. */
 function refusalOf(call: CallNode, standsIn: boolean): Promise<never> | undefined {
@@ -26,80 +27,66 @@ export function attempt(
   inner: Admitted | undefined,
   onAnswer: (() => void) | undefined,
 ): Promise<unknown> {
-  const refusal = refusalOf(call, onAnswer !== undefined);
+  const standsIn = onAnswer !== undefined;
+  const refusal = refusalOf(call, standsIn);
   if (refusal) return unwind(refusal, inner);
-  const { site, operation } = invocationOf(call);
-  const entersScope = site.needsContext !== false || !!(call.scope ?? call.outer ?? operation);
-  return new Attempt(call, onAnswer).start(entersScope, inner);
+  const { site, operation, tenantSource } = invocationOf(call);
+  const scope = new Scope(call.scope, Infinity, call.invocation);
+  const effects = Effects.watch(call, operation, standsIn);
+  if (operation ?? tenantSource ?? effects) {
+    const notes = (scope.notes = new ScopeNotes(tenantSource, operation));
+    notes.standsIn = standsIn;
+    notes.effects = effects;
+  }
+  const entersScope = site.needsContext !== false || !!(scope.parent ?? call.outer ?? operation);
+  return new Run(call, scope, inner, hooks, onAnswer).start(entersScope);
 }
 
-/** One run of a method, as its statistics, its operation and its response see it. */
-class Attempt extends Run {
-  declare protected readonly scope: ContextScope;
-  private readonly watchers: readonly Doubt[] | undefined;
-  /** The call around this one, if it must know whether this had an effect. */
-  private readonly asker: CallNode | undefined;
-
-  constructor(call: CallNode, onAnswer: (() => void) | undefined) {
-    super(call, new ContextScope(call.scope, Infinity, call.invocation), onAnswer);
-    const { operation, tenantSource } = invocationOf(call);
-    this.scope.operation = operation;
-    this.scope.tenantSource = tenantSource;
-    this.scope.standsIn = onAnswer !== undefined;
-    if (call.get(REPORTS_EFFECTS) && !onAnswer && !call.get(READS_ONLY))
-      this.asker = call.enclosing;
-    this.asker?.report(MAY_HAVE_ACTED, 1);
-    if (!operation?.watchers.length || call.get(READS_ONLY)) return;
-    this.watchers = operation.watchers;
-    for (const doubt of this.watchers) doubt.attemptBegan();
-  }
-
-  protected onUnexpectedObservable(): void {
-    const invocation = invocationOf(this.call);
+const hooks: RunHooks = {
+  beforeAnswer(run, failed, outcome) {
+    const notes = notesOf(run.scope);
+    if (!run.onAnswer) count(run, failed, outcome);
+    const given = failed ? noteFailure(run.call, notes, outcome) : outcome;
+    if (!failed) notes?.effects?.succeeded();
+    // A socket may keep the scope for good.
+    if (notes) notes.effects = undefined;
+    return given;
+  },
+  onUnexpectedObservable(call) {
+    const invocation = invocationOf(call);
     invocation.mistakenForPromise = !invocation.site.isHandler;
-  }
-
-  protected openStream(): Stream {
-    checkMayStream(this.call);
+  },
+  openStream(call) {
+    checkMayStream(call);
     return Stream.deferred();
-  }
+  },
+};
 
-  protected beforeAnswer(failed: boolean, outcome: unknown): unknown {
-    const { call, scope, watchers } = this;
-    const { site, inbound, answers, now } = invocationOf(call);
-    if (site.stats && !this.onAnswer) {
-      site.stats.attempts++;
-      site.stats.latency.record(now - this.startedAt, now);
-    }
-    const { finishedAttempts } = site.services;
-    if (finishedAttempts.size > 0 && !this.onAnswer) {
-      const failure = failed
-        ? { error: outcome, kind: site.services.recognise(outcome) ?? 'transient' }
-        : undefined;
-      finishedAttempts.notify({
-        method: site.label,
-        durationMs: now - this.startedAt,
-        at: now,
-        failure,
-      });
-    }
-    if (!failed) {
-      if (watchers) for (const doubt of watchers) doubt.attemptEnded();
-      return outcome;
-    }
-
-    const wasCut = call.cancellation !== undefined;
-    const error = wasCut ? outcome : asSeenBy(inbound?.client, outcome);
-    scope.hasFailed = true;
-    if (this.asker && !wasCut && !site.services.isUncertain(error))
-      this.asker.report(MAY_HAVE_ACTED, -1);
-    if (scope.operation) scope.operation.stragglersUntil ??= now;
-    for (const doubt of watchers ?? []) doubt.attemptEnded({ error, wasCut });
-    // A callback of this attempt may yet answer. If no other runs beside it, that answer counts.
-    if (answers && !call.reported(EXCLUSIVE)) inbound?.writer?.dropLateWrites(call);
-    else if (answers || wasCut) inbound?.writer?.dropLateWrites();
-    return error;
+function count({ call, startedAt }: Run, failed: boolean, error: unknown): void {
+  const { site, now } = invocationOf(call);
+  const { stats, services, label } = site;
+  const durationMs = now - startedAt;
+  if (stats) {
+    stats.attempts++;
+    stats.latency.record(durationMs, now);
   }
+  if (services.finishedAttempts.size === 0) return;
+  const failure = failed ? { error, kind: services.recognise(error) ?? 'transient' } : undefined;
+  services.finishedAttempts.notify({ method: label, durationMs, at: now, failure });
+}
+
+/** Gives the error as this call's own client should see it. */
+function noteFailure(call: CallNode, notes: ScopeNotes | undefined, thrown: unknown): unknown {
+  const { inbound, answers, now } = invocationOf(call);
+  const wasCut = call.cancellation !== undefined;
+  const error = wasCut ? thrown : asSeenBy(inbound?.client, thrown);
+  if (notes) notes.hasFailed = true;
+  if (notes?.operation) notes.operation.stragglersUntil ??= now;
+  notes?.effects?.failed(call, error, wasCut);
+  // A callback of this attempt may yet answer. If no other runs beside it, that answer counts.
+  if (answers && !call.reported(EXCLUSIVE)) inbound?.writer?.dropLateWrites(call);
+  else if (answers || wasCut) inbound?.writer?.dropLateWrites();
+  return error;
 }
 
 /** Throws if the method may not return an Observable, as its caller was given a promise. */

@@ -1,6 +1,7 @@
 import { nodeOf } from '../core/call.js';
 import type { Call } from '../core/contract.js';
 import { Scope } from '../core/scope.js';
+import type { Effects } from './effects.js';
 import type { Inbound } from './inbound.js';
 import type { MethodInvocation } from './method-invocation.js';
 import type { Operation } from './operation.js';
@@ -14,34 +15,45 @@ export type TenantSource =
 
 export const LOST_TENANT: TenantSource = { isLost: true };
 
-/** The scope of a request or a method, or one that only marks whose work runs in it. */
-export class ContextScope extends Scope {
+/** What a scope says of whose work runs in it. */
+export class ScopeNotes {
   /** Set on the scope of a request or message, until it ends. */
   inbound: Inbound | undefined;
-  /** Set on a method's, and kept afterwards, if the method may be run again. */
-  operation: Operation | undefined;
-  /** Whether that method failed or was cut, so that branches of it may still be running. */
+  /** Whether its method failed or was cut, so that branches of it may still be running. */
   hasFailed = false;
   /** Whether what runs in it is a fallback. */
   standsIn = false;
-  /** Set by `withTenant` and `detach`, and by the end of a request. */
-  tenantSource: TenantSource | undefined;
+  /** Set while a caller must know whether its method has had an effect. */
+  effects: Effects | undefined;
   /** Set on the root of a `@Detached()` call: its caller's context, which it must not keep alive. */
   detachedFrom: WeakRef<Scope> | undefined;
 
-  override end(): void {
+  constructor(
+    /** Set by `withTenant` and `detach`, and by the end of a request. */
+    public tenantSource?: TenantSource,
+    /** Set on a method's, and kept afterwards, if the method may be run again. */
+    readonly operation?: Operation,
+  ) {}
+
+  onEnd(): void {
     if (this.inbound) this.tenantSource = LOST_TENANT;
     this.inbound = undefined;
-    super.end();
   }
 }
 
-/** Any scope, read as if it were one of ours. */
-export type AnyScope = Scope & Partial<Omit<ContextScope, keyof Scope>>;
+export function notesOf(scope: Scope | undefined): ScopeNotes | undefined {
+  return scope?.notes as ScopeNotes | undefined;
+}
+
+/** The request whose own scope this is, until it ends. */
+export function inboundOf(scope: Scope | undefined): Inbound | undefined {
+  return notesOf(scope)?.inbound;
+}
 
 export function requestScope(inbound: Inbound, parent?: Scope): Scope {
-  const scope = new ContextScope(parent);
-  scope.inbound = inbound;
+  const scope = new Scope(parent);
+  const notes = (scope.notes = new ScopeNotes());
+  notes.inbound = inbound;
   scope.isBoundary = true;
   return scope;
 }
@@ -51,7 +63,8 @@ export function markerScope(
   parent: Scope | undefined,
   tenantSource: TenantSource | undefined,
 ): Scope {
-  return Object.assign(new ContextScope(undefined), { parent, tenantSource, ended: true });
+  const notes = new ScopeNotes(tenantSource);
+  return Object.assign(new Scope(undefined), { parent, notes, ended: true });
 }
 
 export function invocationOf(call: Call): MethodInvocation {

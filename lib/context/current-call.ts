@@ -5,11 +5,11 @@ import type { Call } from '../core/contract.js';
 import { activeScope, enclosingScope, Scope, scopes } from '../core/scope.js';
 import { parseCost } from '../support/cost.js';
 import { guarded } from '../util/objects.js';
-import { type AnyScope, invocationIn, invocationOf, markerScope } from './context-scope.js';
+import { inboundOf, invocationIn, invocationOf, markerScope } from './context-scope.js';
 import { waitingFor } from './degradations.js';
 import type { Inbound } from './inbound.js';
 import type { MethodInvocation } from './method-invocation.js';
-import { attemptAround, Operation } from './operation.js';
+import { Operation, operationAround } from './operation.js';
 import { COSTS, DEGRADED, STEPS } from './shared-keys.js';
 import { applicationIn, type Tenant, tenantIn, tenantSourceIn, tenantText } from './tenant.js';
 import { outsideTransactions } from './transaction.js';
@@ -54,7 +54,7 @@ class CallView implements CurrentCall {
     this.scope = call && scope;
     this.invocation = invocationIn(scope);
     this.attempt = call?.attempt ?? 1;
-    this.operation = attemptAround(context)?.operation;
+    this.operation = operationAround(context);
   }
 
   get signal(): AbortSignal {
@@ -71,7 +71,7 @@ class CallView implements CurrentCall {
 
   get tenant(): string | undefined {
     const { context, invocation } = this;
-    const around: AnyScope | undefined = enclosingScope(context);
+    const around = enclosingScope(context);
     // A view may be read after its call has ended.
     const isOver = invocation !== undefined && invocationIn(around) !== invocation;
     return guarded(() =>
@@ -80,7 +80,7 @@ class CallView implements CurrentCall {
           ? invocation
           : {
               tenantSource: tenantSourceIn(context),
-              inbound: around?.inbound ?? invocation?.inbound,
+              inbound: inboundOf(around) ?? invocation?.inbound,
               application: applicationIn(around),
             },
       ),
@@ -139,8 +139,8 @@ export function currentCall(): CurrentCall {
 
 /** The request or message that this code runs for. */
 export function currentInbound(): Inbound | undefined {
-  const scope: AnyScope | undefined = enclosingScope(scopes.getStore());
-  return scope?.inbound ?? invocationIn(scope)?.inbound;
+  const scope = enclosingScope(scopes.getStore());
+  return inboundOf(scope) ?? invocationIn(scope)?.inbound;
 }
 
 /** A root for work that leaves the current call, and keeps its tenant. */
@@ -171,8 +171,9 @@ export function withTenant<T>(tenant: Tenant | null | undefined, fn: () => T): T
  */
 export function degradations(): string[] {
   let labels: Iterable<string> = [];
-  for (const { call, inbound } of waitingFor(scopes.getStore())) {
-    const request = inbound ?? (call && invocationOf(call).inbound);
+  for (const scope of waitingFor(scopes.getStore())) {
+    const { call } = scope;
+    const request = inboundOf(scope) ?? (call && invocationOf(call).inbound);
     if (request) return request.degradations;
     if (call) labels = call.reported(DEGRADED) ?? [];
   }

@@ -1,13 +1,15 @@
 import { nextTick } from 'node:process';
 import { nodeOf } from '../core/call.js';
 import type { Call, Outcome } from '../core/contract.js';
-import { type AnyScope, invocationIn, invocationOf } from './context-scope.js';
+import { record } from '../core/invocation.js';
+import type { Scope } from '../core/scope.js';
+import { inboundOf, invocationOf, notesOf } from './context-scope.js';
 
 export const MAX_LABELS = 20;
 
 /** This scope and those that wait for it, across `@Detached()` too. */
-export function* waitingFor(start: AnyScope | undefined): Generator<AnyScope> {
-  for (let scope = start; scope; scope = scope.detachedFrom?.deref() ?? scope.parent) yield scope;
+export function* waitingFor(start: Scope | undefined): Generator<Scope> {
+  for (let scope = start; scope; scope = notesOf(scope)?.detachedFrom?.deref() ?? scope.parent) yield scope;
 }
 
 let fellBackInThisTick = false;
@@ -34,7 +36,7 @@ export function tellRequest(
 ): void {
   noteTick();
   const around = [...waitingFor(nodeOf(call).scope)];
-  for (const scope of around) invocationIn(scope)?.record(outcome, labels);
-  const inbound = invocationOf(call).inbound ?? around.find((it) => it.inbound)?.inbound;
+  for (const { call: waiter } of around) if (waiter) record(invocationOf(waiter), outcome, labels);
+  const inbound = invocationOf(call).inbound ?? around.map(inboundOf).find(Boolean);
   for (const label of labels) inbound?.noteDegraded(label);
 }

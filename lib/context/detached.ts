@@ -1,14 +1,15 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isObservable, Observable } from 'rxjs';
-import { type Scope, scopes } from '../core/scope.js';
-import { ContextScope } from './context-scope.js';
+import { Scope, scopes } from '../core/scope.js';
+import { ScopeNotes } from './context-scope.js';
 import { detachedScope, runDetached } from './current-call.js';
 
 /** A root that passes only the tenant down, and only the labels of fallbacks up. */
 function reportingScope(): Scope {
   const caller = scopes.getStore();
-  const scope = new ContextScope(detachedScope());
-  scope.detachedFrom = caller && new WeakRef(caller);
+  const scope = new Scope(detachedScope());
+  const notes = (scope.notes = new ScopeNotes());
+  notes.detachedFrom = caller && new WeakRef(caller);
   return scope;
 }
 

@@ -1,6 +1,6 @@
 import type { Scope } from '../core/scope.js';
 import type { CallSignature } from './call-signature.js';
-import type { AnyScope } from './context-scope.js';
+import { notesOf } from './context-scope.js';
 
 /** How many of its nested calls' keys one call remembers. Past that, a later attempt gets none. */
 export const MAX_KEYS = 100_000;
@@ -48,7 +48,7 @@ export class KeyLedger {
     step: string,
     { text, isOpaque, isEmpty }: CallSignature,
     nested: Holder,
-    attempt: AnyScope,
+    attempt: Scope,
     newKey: () => string,
   ): string {
     const { keys, holders } = this.steps.get(step) ?? {
@@ -60,7 +60,8 @@ export class KeyLedger {
     const failed = held.of(text).findIndex((it) => it.state === 'failed' && it !== nested);
     const index = failed < 0 ? held.of(text).length : failed;
     const earlier = keys.of(text)[index];
-    const mayRepeat = !attempt.standsIn && attempt.operation?.state === 'running';
+    const notes = notesOf(attempt);
+    const mayRepeat = !notes?.standsIn && notes?.operation?.state === 'running';
     const isFull = this.remembered >= MAX_KEYS;
 
     if (isOpaque && held.of(text).length > 0) {

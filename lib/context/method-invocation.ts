@@ -1,14 +1,17 @@
 import { abortError, isResilienceError } from '../classify/errors.js';
 import { type Admitted, CallNode } from '../core/call.js';
 import type { Call, Cancellation, Next, Work } from '../core/contract.js';
-import { Invocation, type Site } from '../core/invocation.js';
+import { now } from '../core/clock.js';
+import type { Invocation, Report, Site } from '../core/invocation.js';
 import { invoke } from '../core/invoke.js';
+import type { Reader } from '../core/reader.js';
+import type { Stream } from '../core/stream.js';
 import { activeScope, enclosingScope, inForce, scopes } from '../core/scope.js';
 import type { MethodStats } from '../support/stats/method-stats.js';
 import { ignore } from '../util/objects.js';
 import { attempt } from './attempt.js';
 import type { CancelOnOptions, Client } from './client.js';
-import { type AnyScope, invocationOf, type TenantSource } from './context-scope.js';
+import { inboundOf, invocationOf, type TenantSource } from './context-scope.js';
 import { Doubt } from './doubt.js';
 import type { Inbound } from './inbound.js';
 import { Operation } from './operation.js';
@@ -34,9 +37,17 @@ export interface MethodSite extends Site {
 }
 
 /** An invocation with what it knows of its caller: its request, tenant and operation. */
-export class MethodInvocation extends Invocation {
-  declare readonly site: MethodSite;
+export class MethodInvocation implements Invocation {
+  now = now();
   readonly beganAt = this.now;
+  started = false;
+  joined: Invocation | undefined;
+  interruption: Cancellation | undefined;
+  stream: Stream | undefined;
+  declare reader?: Reader;
+  declare gatheredAt?: number;
+  reports: Report | undefined;
+  observers: Admitted[] | undefined;
   /** Set if this call, or one that encloses it, may be repeated. */
   operation: Operation | undefined;
   /** The source of its downstream keys, if nothing may repeat it. */
@@ -53,6 +64,12 @@ export class MethodInvocation extends Invocation {
   promise: Promise<unknown> | undefined;
   /** For shared work: whether any of it may have had an effect unseen. */
   private doubt: Doubt | undefined;
+
+  constructor(
+    readonly site: MethodSite,
+    readonly target: unknown,
+    readonly args: readonly unknown[],
+  ) {}
 
   /** The HTTP request or GraphQL field that this call answers. */
   get route(): Inbound | undefined {
@@ -73,15 +90,16 @@ export class MethodInvocation extends Invocation {
     const { site } = this;
     const context = scopes.getStore();
     let scope = inForce(context);
-    const around: AnyScope | undefined = enclosingScope(scope);
+    const around = enclosingScope(scope);
     const enclosing = around?.call as CallNode | undefined;
+    const inbound = inboundOf(around);
     this.operation = Operation.below(context, this);
     this.tenantSource = tenantSourceIn(context);
     this.application = site.services.providerOf ? site.services.root : applicationIn(around);
     if (enclosing) {
       this.inbound = invocationOf(enclosing).inbound;
-    } else if (around?.inbound) {
-      const inbound = (this.inbound = around.inbound);
+    } else if (around && inbound) {
+      this.inbound = inbound;
       this.answers = inbound.enter(site.isHandler);
       scope = (!site.isDetached && inbound.client?.bind(around, this)) || activeScope(scope);
     }

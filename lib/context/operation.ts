@@ -6,7 +6,7 @@ import type { Scope } from '../core/scope.js';
 import { digest } from '../support/values/digest.js';
 import { processWide } from '../util/process-wide.js';
 import { type CallSignature, signatureOf } from './call-signature.js';
-import type { AnyScope } from './context-scope.js';
+import { inboundOf, notesOf } from './context-scope.js';
 import type { Doubt } from './doubt.js';
 import { KeyLedger, KeyRefusal, MAX_KEYS } from './key-ledger.js';
 import type { MethodInvocation } from './method-invocation.js';
@@ -25,7 +25,7 @@ const keyListeners = processWide(
 /** Where a nested call was made: in one attempt of its caller. */
 interface Origin {
   readonly operation: Operation;
-  readonly attempt: AnyScope;
+  readonly attempt: Scope;
 }
 
 /** What an operation needs once a key is asked of it. */
@@ -79,10 +79,11 @@ export class Operation {
   /** The operation of a call that begins in `scope`, if a caller may repeat it. */
   static below(scope: Scope | undefined, invocation: MethodInvocation): Operation | undefined {
     const attempt = attemptAround(scope);
-    if (!attempt?.operation) return undefined;
-    const { root, watchers, doubt } = attempt.operation;
+    const operation = notesOf(attempt)?.operation;
+    if (!attempt || !operation) return undefined;
+    const { root, watchers, doubt } = operation;
     const nested = new Operation(invocation.now);
-    nested.nesting = { origin: { operation: attempt.operation, attempt }, invocation };
+    nested.nesting = { origin: { operation, attempt }, invocation };
     nested.root = root;
     nested.watchers = doubt ? [...watchers, doubt] : watchers;
     return nested;
@@ -163,16 +164,20 @@ export class Operation {
 }
 
 /** The attempt that this async context belongs to, for as long as its call may be repeated. */
-export function attemptAround(start: AnyScope | undefined): AnyScope | undefined {
-  for (let scope = start; scope && !scope.inbound; scope = scope.parent) {
-    const { call, operation, hasFailed } = scope;
+function attemptAround(start: Scope | undefined): Scope | undefined {
+  for (let scope = start; scope && !inboundOf(scope); scope = scope.parent) {
+    const notes = notesOf(scope);
     if (
-      call ||
-      operation?.state === 'running' ||
-      (hasFailed && now() < (operation?.stragglersUntil ?? 0))
+      scope.call ||
+      notes?.operation?.state === 'running' ||
+      (notes?.hasFailed && now() < (notes.operation?.stragglersUntil ?? 0))
     ) {
       return scope;
     }
   }
   return undefined;
+}
+
+export function operationAround(scope: Scope | undefined): Operation | undefined {
+  return notesOf(attemptAround(scope))?.operation;
 }

@@ -5,7 +5,7 @@ import { isUncertain } from '../classify/classify.js';
 import { scopes } from '../core/scope.js';
 import { processWide } from '../util/process-wide.js';
 import type { Doubt } from './doubt.js';
-import { attemptAround } from './operation.js';
+import { operationAround } from './operation.js';
 
 interface Write {
   /** Its method and address. */
@@ -32,7 +32,7 @@ const writes = new WeakMap<object, Write>();
 const lostWrites = new WeakMap<Doubt, Set<string>>();
 
 function begin(request: object, method: string, address: string): boolean {
-  const operation = attemptAround(scopes.getStore())?.operation;
+  const operation = operationAround(scopes.getStore());
   if (!operation || READS.includes(method)) return false;
   const target = `${method} ${address}`;
   const doubts = operation.doubt ? [...operation.watchers, operation.doubt] : operation.watchers;

@@ -1,10 +1,12 @@
 import { ResilienceConfigError } from '../classify/errors.js';
+import type { Scope } from '../core/scope.js';
 import { guarded, isObject, type UserValue } from '../util/objects.js';
 import {
-  type AnyScope,
+  inboundOf,
   invocationIn,
   invocationOf,
   LOST_TENANT,
+  notesOf,
   type TenantSource,
 } from './context-scope.js';
 import type { Inbound } from './inbound.js';
@@ -29,19 +31,20 @@ export function tenantText(value: unknown, where: string): string | undefined {
 }
 
 /** The nearest source from this scope upwards; nothing if that is a request which is running. */
-export function tenantSourceIn(start: AnyScope | undefined): TenantSource | undefined {
+export function tenantSourceIn(start: Scope | undefined): TenantSource | undefined {
   let lost: TenantSource | undefined;
   for (let scope = start; scope; scope = scope.parent) {
     if (scope.call) return invocationOf(scope.call).tenantSource;
-    if (scope.inbound) return undefined;
-    if (scope.tenantSource === LOST_TENANT) lost = LOST_TENANT;
-    else if (scope.tenantSource) return scope.tenantSource;
+    const notes = notesOf(scope);
+    if (notes?.inbound) return undefined;
+    if (notes?.tenantSource === LOST_TENANT) lost = LOST_TENANT;
+    else if (notes?.tenantSource) return notes.tenantSource;
   }
   return lost;
 }
 
-export function applicationIn(scope: AnyScope | undefined): ApplicationServices | undefined {
-  return invocationIn(scope)?.application ?? scope?.inbound?.application;
+export function applicationIn(scope: Scope | undefined): ApplicationServices | undefined {
+  return invocationIn(scope)?.application ?? inboundOf(scope)?.application;
 }
 
 export interface TenantContext {

@@ -16,7 +16,7 @@ export function push(admitted: Admitted, next: Next, outer: Admitted | undefined
   const { call, hooks } = admitted;
   admitted.next = next;
   admitted.outer = outer;
-  if (hooks.onItem) (call.observers ??= []).push(admitted);
+  if (hooks.onItem) (call.invocation.observers ??= []).push(admitted);
   if (!hooks.onEnd) return admitted;
   // An unsubscription ends the work in the same tick, as switchMap needs.
   call.invocation.stream?.onClose(() => {
@@ -75,7 +75,7 @@ function leave(admitted: Admitted): void {
   const { call, hooks } = admitted;
   if (!hooks.onEnd) return;
   if (call.committed) call.invocation.stream?.onRelease(end.bind(null, admitted));
-  else if (call.abandoned) (call.whenStopped ??= []).push(end.bind(null, admitted));
+  else if (call.abandonedWork) call.abandonedWork.waiters.push(end.bind(null, admitted));
   else end(admitted);
 }
 

@@ -15,7 +15,7 @@ import type {
   WaitStart,
   Work,
 } from './contract.js';
-import type { Invocation } from './invocation.js';
+import { type Invocation, record, reportOf } from './invocation.js';
 import { type Entry, type Key, valueIn, withValue } from './key.js';
 import { activeScope, enclosingScope, Scope } from './scope.js';
 import { reasonOf, waitIn } from './wait.js';
@@ -37,11 +37,8 @@ export class CallNode implements Fork {
   startedAt: number | undefined;
   outer: CallNode | undefined;
   ownValues: Entry | undefined;
-  /** How many methods below it were cut and are still running, and who waits for those to stop. */
-  abandonedRuns = 0;
-  whenStopped: (() => void)[] | undefined;
-  /** The admissions of this call that want its Observable's values. */
-  observers: Admitted[] | undefined;
+  /** The methods below it that were cut and are still running, and who waits for those to stop. */
+  abandonedWork: { runs: number; readonly waiters: (() => void)[] } | undefined;
 
   constructor(
     readonly invocation: Invocation,
@@ -75,7 +72,7 @@ export class CallNode implements Fork {
   }
 
   get abandoned(): boolean {
-    return this.abandonedRuns > 0;
+    return this.abandonedWork !== undefined;
   }
 
   get committed(): boolean {
@@ -135,15 +132,15 @@ export class CallNode implements Fork {
   }
 
   report<T>(outcome: Outcome<T>, value: T): void {
-    this.invocation.record(outcome, value);
+    record(this.invocation, outcome, value);
     for (let call = outcome.merge && this.enclosing; call; call = call.enclosing) {
-      call.invocation.record(outcome, value);
+      record(call.invocation, outcome, value);
     }
     outcome.onReport?.(this, value);
   }
 
   reported<T>(outcome: Outcome<T>): T | undefined {
-    return this.invocation.reportOf(outcome)?.value as T | undefined;
+    return reportOf(this.invocation, outcome)?.value as T | undefined;
   }
 
   derive({ attempt, wrap }: Changes = {}): CallNode {

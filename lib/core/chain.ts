@@ -7,6 +7,7 @@ import type { Call, Next, Policy, Step } from './contract.js';
 type Intercept = Policy['intercept'];
 
 interface ChainLink {
+  readonly policy: Policy;
   readonly intercept: Intercept;
   /** Runs the links after this one. */
   readonly next: Next;
@@ -42,10 +43,10 @@ function through(first: ChainLink | undefined, last: Next): Next {
   return (call) => {
     let inner: Admitted | undefined;
     for (let link = first; link; link = link.inner) {
-      const { intercept, next } = link;
+      const { policy, intercept, next } = link;
       let step: Step;
       try {
-        step = intercept(call, next);
+        step = intercept.call(policy, call, next);
       } catch (error) {
         step = Promise.reject(error);
       }
@@ -62,8 +63,8 @@ function through(first: ChainLink | undefined, last: Next): Next {
 /** Joins policies, outermost first, into one function. This is done once, not for each call. */
 export function chain(policies: readonly Policy[], last = runMethod): Next {
   const first = policies.flatMap(partsOf).reduceRight<ChainLink | undefined>((inner, policy) => {
-    const intercept = policy.cooperative ? policy.intercept.bind(policy) : raced(policy);
-    return { intercept, next: through(inner, last), inner };
+    const intercept = policy.cooperative ? Reflect.get(policy, 'intercept') : raced(policy);
+    return { policy, intercept, next: through(inner, last), inner };
   }, undefined);
   return through(first, last);
 }

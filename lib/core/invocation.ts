@@ -1,4 +1,3 @@
-import { now } from './clock.js';
 import type { Admission, Call, Cancellation, Outcome, Services } from './contract.js';
 import type { Reader } from './reader.js';
 import type { Stream } from './stream.js';
@@ -11,60 +10,56 @@ export interface Site {
   readonly keepsObservables?: boolean;
 }
 
-interface Report {
+export interface Report {
   readonly outcome: Outcome<unknown>;
   value: unknown;
   readonly next: Report | undefined;
 }
 
-/**
- * One entry into a method: what all of its attempts share. A subclass ties it to its caller, of
- * which the core knows nothing.
- */
-export abstract class Invocation {
-  now = now();
-  started = false;
+/** One entry into a method: what all of its attempts share, and its ties to a caller that the core does not know. */
+export interface Invocation {
+  readonly site: Site;
+  readonly target: unknown;
+  readonly args: readonly unknown[];
+  now: number;
+  started: boolean;
   /** The detached work that it waits on. */
   joined: Invocation | undefined;
   /** Set by a shallow cancellation. */
   interruption: Cancellation | undefined;
   stream: Stream | undefined;
   /** Set if its caller iterates it. */
-  declare reader: Reader | undefined;
+  reader?: Reader;
   /** When a stream that is being gathered, and not passed on, last gave an item. */
-  declare gatheredAt: number | undefined;
+  gatheredAt?: number;
   reports: Report | undefined;
-
-  constructor(
-    readonly site: Site,
-    readonly target: unknown,
-    readonly args: readonly unknown[],
-  ) {}
-
+  /** The admissions that want its Observable's values. */
+  observers: Admission[] | undefined;
   /** A deadline of this call alone, which the calls that it makes do not inherit. */
-  abstract get deadline(): number;
+  readonly deadline: number;
+
   /** Runs the call's work, and unwinds from `inner`. With `onAnswer`, the work stands in for the method. */
-  abstract run(call: Call, inner: Admission | undefined, onAnswer?: () => void): Promise<unknown>;
-  abstract willRepeat(): void;
-  abstract onReject(error: Error): void;
+  run(call: Call, inner: Admission | undefined, onAnswer?: () => void): Promise<unknown>;
+  willRepeat(): void;
+  onReject(error: Error): void;
   /** How it ends when its subscriber leaves before the first value. */
-  abstract unsubscription(): Cancellation;
+  unsubscription(): Cancellation;
   /** A copy for work that goes on without this caller. */
-  abstract detach(): Invocation;
+  detach(): Invocation;
   /** This caller has stopped waiting on detached work. */
-  abstract onLeave(call: Call, shared: Invocation): void;
+  onLeave(call: Call, shared: Invocation): void;
   /** Called on a detached copy when its work is over. */
-  abstract end(): void;
+  end(): void;
+}
 
-  reportOf(outcome: Outcome<unknown>): Report | undefined {
-    let report = this.reports;
-    while (report && report.outcome !== outcome) report = report.next;
-    return report;
-  }
+export function reportOf({ reports }: Invocation, outcome: Outcome<unknown>): Report | undefined {
+  let report = reports;
+  while (report && report.outcome !== outcome) report = report.next;
+  return report;
+}
 
-  record<T>(outcome: Outcome<T>, value: T): void {
-    const report = this.reportOf(outcome);
-    if (report) report.value = outcome.merge ? outcome.merge(report.value as T, value) : value;
-    else this.reports = { outcome, value, next: this.reports };
-  }
+export function record<T>(invocation: Invocation, outcome: Outcome<T>, value: T): void {
+  const report = reportOf(invocation, outcome);
+  if (report) report.value = outcome.merge ? outcome.merge(report.value as T, value) : value;
+  else invocation.reports = { outcome, value, next: invocation.reports };
 }

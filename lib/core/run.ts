@@ -1,12 +1,23 @@
+import { AsyncResource } from 'node:async_hooks';
 import { isObservable, type Observable } from 'rxjs';
 import { ignore, isObject } from '../util/objects.js';
-import { callHook, fail, succeed, unwind } from './admission.js';
+import { callHook, fail, succeed } from './admission.js';
 import type { Admitted, CallNode } from './call.js';
 import type { Cancellation } from './contract.js';
 import { isAsyncIterable } from './reader.js';
 import { type Scope, scopes } from './scope.js';
 import type { Recorder, Stream } from './stream.js';
 import { reasonOf } from './wait.js';
+
+/** What the core asks and tells the layer that starts a run. */
+export interface RunHooks {
+  /** Hears of the outcome just before the policies do, and gives what they get. */
+  beforeAnswer(run: Run, failed: boolean, outcome: unknown): unknown;
+  /** Hears that the method has returned an Observable to a caller that has not subscribed. */
+  onUnexpectedObservable(call: CallNode): void;
+  /** The stream for an Observable that nobody has subscribed to yet. Throws if there can be none. */
+  openStream(call: CallNode): Stream;
+}
 
 /** A query builder does its work in `then`, which must run in the call's context too. */
 function begin(call: CallNode): unknown {
@@ -17,9 +28,10 @@ function begin(call: CallNode): unknown {
 
 /** Tells the admissions on a call's way that want its Observable's values. */
 function recorderOf(call: CallNode): Recorder | undefined {
+  const all = (call.invocation.observers ?? []) as Admitted[];
   const observers: Admitted[] = [];
   for (let at: CallNode | undefined = call; at; at = at.outer) {
-    observers.push(...(at.observers ?? []).filter(({ ended }) => !ended));
+    observers.push(...all.filter((it) => it.call === at && !it.ended));
   }
   if (observers.length === 0) return undefined;
   const tell = (hook: 'onItem' | 'onComplete', item?: unknown): void => {
@@ -29,37 +41,31 @@ function recorderOf(call: CallNode): Recorder | undefined {
 }
 
 /**
- * The end of every chain: runs the method in a scope of its own. When that scope is cancelled the
- * promise rejects at once, whatever the method does, and that rejection travels out through the
- * policies like any other. So no policy needs a race of its own.
+ * The end of every chain: runs the method in a scope of its own, and takes its outcome out through
+ * the admissions before it. When that scope is cancelled the call fails at once, whatever the method
+ * does, and that failure travels out like any other. So no policy needs a race of its own.
  */
-export abstract class Run {
-  protected readonly startedAt: number;
-  private resolve: (value: unknown) => void = ignore;
+export class Run {
+  readonly startedAt: number;
+  private resolve: ((value: unknown) => void) | undefined;
   private reject: (error: unknown) => void = ignore;
-  private answered = false;
-  private isAbandoned = false;
+  /** The caller's async context, which a timer or a source that answers does not have. */
+  private context: AsyncResource | undefined;
+  private state: 'running' | 'answered' | 'abandoned' = 'running';
 
   constructor(
-    protected readonly call: CallNode,
-    protected readonly scope: Scope,
+    readonly call: CallNode,
+    readonly scope: Scope,
+    private readonly inner: Admitted | undefined,
+    private readonly hooks: RunHooks,
     /** Set for work that stands in for the method. */
-    protected readonly onAnswer: (() => void) | undefined,
+    readonly onAnswer: (() => void) | undefined,
   ) {
     this.startedAt = call.now;
   }
 
-  /** Hears of the outcome just before the policies do, and gives what they get. */
-  protected abstract beforeAnswer(failed: boolean, outcome: unknown): unknown;
-
-  /** Hears that the method has returned an Observable to a caller that has not subscribed. */
-  protected abstract onUnexpectedObservable(): void;
-
-  /** The stream for an Observable that nobody has subscribed to yet. Throws if there can be none. */
-  protected abstract openStream(): Stream;
-
   /** Entering the scope is much of the cost of a call, so it is left out where nothing could tell. */
-  start(entersScope: boolean, inner: Admitted | undefined): Promise<unknown> {
+  start(entersScope: boolean): Promise<unknown> {
     const { call, scope } = this;
     const { invocation } = call;
     // What nothing can cancel needs no promise but the one that follows the method's.
@@ -71,86 +77,94 @@ export abstract class Run {
     scope.call = call;
     scope.watcher = this;
     scope.isStarting = true;
-    let result: unknown;
     try {
-      result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
+      const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
+      scope.isStarting = false;
+      const source = result instanceof Promise ? undefined : this.sourceIn(result);
+      if (source && own && invocation.stream) {
+        this.subscribe(source);
+        return own;
+      }
+      if (source) this.hooks.onUnexpectedObservable(call);
+      const followed = Promise.resolve(result).then(this.onValue.bind(this), this.onError.bind(this));
+      return own ?? followed;
     } catch (error) {
       const promise = own ?? this.ownPromise();
-      this.finish(true, error);
-      return unwind(promise, inner);
+      this.stop();
+      this.answer(true, error);
+      return promise;
     }
-    scope.isStarting = false;
-    if (!own && result instanceof Promise) {
-      return result.then(
-        (value: unknown) => this.settle(false, value, inner),
-        (error: unknown) => this.settle(true, error, inner),
-      );
-    }
-    const promise = own ?? this.ownPromise();
-    this.follow(result);
-    return unwind(promise, inner);
   }
 
   /** Lets the caller go, and tells the policies outside that the method is still running. */
   onCancel(cancellation: Cancellation): void {
-    this.isAbandoned = true;
-    for (let at: CallNode | undefined = this.call; at; at = at.outer) at.abandonedRuns++;
+    if (this.state !== 'running') return;
+    for (let at: CallNode | undefined = this.call; at; at = at.outer) {
+      (at.abandonedWork ??= { runs: 0, waiters: [] }).runs++;
+    }
     this.answer(true, reasonOf(cancellation, this.call));
+    this.state = 'abandoned';
   }
 
   private ownPromise(): Promise<unknown> {
+    this.context = new AsyncResource('nestjs-ballast');
     return new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
     });
   }
 
-  private follow(result: unknown): void {
+  private onValue(value: unknown): unknown {
+    const source = isObject(value) && this.state === 'running' && this.sourceIn(value);
+    if (!source) return this.settle(false, value);
+    const promise = this.resolve ? undefined : this.ownPromise();
     try {
-      const source = result instanceof Promise ? undefined : this.sourceIn(result);
-      if (source && this.call.invocation.stream) {
-        this.subscribe(source);
-        return;
-      }
-      if (source) this.onUnexpectedObservable();
-      Promise.resolve(result).then(this.finish.bind(this, false), this.finish.bind(this, true));
+      this.subscribe(source);
     } catch (error) {
-      this.finish(true, error);
+      this.onError(error);
     }
+    return promise;
   }
 
-  /** Ends a run that has no promise of its own, and takes its outcome out through the policies. */
-  private settle(failed: boolean, outcome: unknown, inner: Admitted | undefined): unknown {
-    if (!failed && isObject(outcome) && (isObservable(outcome) || this.call.invocation.reader)) {
-      const promise = this.ownPromise();
-      this.finish(false, outcome);
-      return unwind(promise, inner);
-    }
+  private onError(error: unknown): unknown {
+    return this.settle(true, error);
+  }
+
+  /** The method's promise has settled, and this runs in the caller's context. */
+  private settle(failed: boolean, outcome: unknown): unknown {
     this.stop();
+    if (this.state !== 'running') return undefined;
     const given = this.conclude(failed, outcome);
-    return failed ? fail(inner, given) : succeed(inner, given);
+    if (!this.resolve) return this.unwind(failed, given);
+    this.deliver(failed, given);
+    return undefined;
+  }
+
+  /** An answer from anywhere else reaches the policies a moment later, in the caller's context. */
+  private answer(failed: boolean, outcome: unknown): void {
+    if (this.state !== 'running') return;
+    const deliver = this.deliver.bind(this, failed, this.conclude(failed, outcome));
+    void this.context?.runInAsyncScope(() => Promise.resolve().then(deliver));
   }
 
   private conclude(failed: boolean, outcome: unknown): unknown {
-    this.answered = true;
+    this.state = 'answered';
     this.call.tick();
-    const given = this.beforeAnswer(failed, outcome);
+    const given = this.hooks.beforeAnswer(this, failed, outcome);
     if (!failed) this.onAnswer?.();
     return given;
   }
 
-  private finish(failed: boolean, outcome: unknown): void {
-    const source = failed || this.answered ? undefined : this.sourceIn(outcome);
-    if (source) {
-      try {
-        this.subscribe(source);
-      } catch (error) {
-        this.finish(true, error);
-      }
-      return;
+  private unwind(failed: boolean, outcome: unknown): unknown {
+    return failed ? fail(this.inner, outcome) : succeed(this.inner, outcome);
+  }
+
+  private deliver(failed: boolean, outcome: unknown): void {
+    try {
+      this.resolve?.(this.unwind(failed, outcome));
+    } catch (error) {
+      this.reject(error);
     }
-    this.stop();
-    this.answer(failed, outcome);
   }
 
   private sourceIn(result: unknown): Observable<unknown> | undefined {
@@ -164,20 +178,19 @@ export abstract class Run {
 
   private stop(): void {
     this.scope.end();
-    if (!this.isAbandoned) return;
-    this.isAbandoned = false;
+    if (this.state !== 'abandoned') return;
+    this.state = 'answered';
     for (let at: CallNode | undefined = this.call; at; at = at.outer) {
-      if (--at.abandonedRuns === 0) for (const tell of at.whenStopped?.splice(0) ?? []) tell();
+      const work = at.abandonedWork;
+      if (!work || --work.runs > 0) continue;
+      at.abandonedWork = undefined;
+      for (const tell of work.waiters) tell();
     }
-  }
-
-  private answer(failed: boolean, outcome: unknown): void {
-    if (!this.answered) (failed ? this.reject : this.resolve)(this.conclude(failed, outcome));
   }
 
   private subscribe(source: Observable<unknown>): void {
     const { call, scope } = this;
-    const stream = (call.invocation.stream ??= this.openStream());
+    const stream = (call.invocation.stream ??= this.hooks.openStream(call));
     scopes.run(scope, () => {
       stream.relay(source, {
         recorder: recorderOf(call),

@@ -22,6 +22,8 @@ export class Scope {
   isStarting = false;
   /** Whether the calls below it are outermost ones, whatever is running above it. */
   isBoundary = false;
+  /** What the layer above keeps on it. */
+  notes: { onEnd(): void } | undefined;
   private controller: AbortController | undefined;
   // Siblings are linked through each other: a healthy call makes three scopes and no collection.
   private lastChild: Scope | undefined;
@@ -87,6 +89,7 @@ export class Scope {
 
   /** What is still running below passes to the parent. What was cancelled stays cancelled. */
   end(): void {
+    this.notes?.onEnd();
     this.isBoundary = false;
     this.call = this.watcher = this.owner = undefined;
     if (this.ended || this.cancellation) return;

@@ -114,13 +114,13 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
   };
 
   // Most methods have one class and one application.
-  let last: { prototype: unknown; binding: Binding; pipeline: Pipeline } | undefined;
+  let last: { type: unknown; binding: Binding; pipeline: Pipeline } | undefined;
   const pipelineFor = (self: unknown): Pipeline | Promise<void> => {
     const binding = (self as Owner | undefined)?.[BINDING];
     if (!binding?.runtime) return findPipeline(self, declaration);
-    const prototype: unknown = Object.getPrototypeOf(self);
-    if (last?.binding === binding && last.prototype === prototype) return last.pipeline;
-    return (last = { prototype, binding, pipeline: findPipeline(self, declaration) as Pipeline })
+    const type = classOf(self as Owner);
+    if (last?.binding === binding && last.type === type) return last.pipeline;
+    return (last = { type, binding, pipeline: findPipeline(self, declaration) as Pipeline })
       .pipeline;
   };
 

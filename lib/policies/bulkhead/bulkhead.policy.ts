@@ -130,7 +130,7 @@ const bulkheadHooks = createHooks<Permit>({
     if (call.abandoned) reclaimLater(call, permit);
   },
   onEnd(_call, permit) {
-    clearTimeout(permit.reclaimTimer);
+    if (permit.reclaimTimer) clearTimeout(permit.reclaimTimer);
     permit.owner.release(permit);
   },
 });

@@ -26,23 +26,28 @@ export interface TimeoutEvent extends PolicyEvent {
 }
 
 /** One call under one timeout. */
-export class Countdown {
+export interface Countdown {
   readonly fork: Fork;
+  readonly timers: TimerList;
+  readonly timeout: Timeout;
   readonly startedAt: number;
-  readonly timer: TimerHandle;
+  timer: TimerHandle | undefined;
   /** The limit that has run out, if one has. */
   expiredMs: number | undefined;
   onEnd: (() => void) | undefined;
+}
 
-  constructor(
-    call: Call,
-    readonly timers: TimerList,
-    readonly timeout: Timeout,
-  ) {
-    this.startedAt = call.now;
-    this.fork = call.fork(timers.durationMs);
-    this.timer = timers.start(this.startedAt, expire, this);
-  }
+export function startCountdown(call: Call, timers: TimerList, timeout: Timeout): Countdown {
+  const { now: startedAt } = call;
+  const fork = call.fork(timers.durationMs);
+  const countdown: Countdown = { fork, timers, timeout, startedAt, timer: undefined, expiredMs: undefined, onEnd: undefined };
+  countdown.timer = timers.start(startedAt, expire, countdown);
+  return countdown;
+}
+
+function stop({ timers, timer, onEnd }: Countdown): void {
+  if (timer) timers.stop(timer);
+  onEnd?.();
 }
 
 export function expire(countdown: Countdown, timeoutMs = countdown.timers.durationMs): void {
@@ -78,16 +83,15 @@ function outlastCaller(countdown: Countdown, error: unknown): Promise<unknown> {
 }
 
 export const timeoutHooks = createHooks<Countdown>({
-  onSuccess(call, { fork, timers, timer, timeout, startedAt, onEnd }) {
-    timers.stop(timer);
-    onEnd?.();
+  onSuccess(call, countdown) {
+    const { fork, timeout, startedAt } = countdown;
+    stop(countdown);
     fork.end();
     timeout.learn(startedAt, call.now, false);
   },
   onFailure(call, countdown, error) {
-    const { fork, timers, timer, timeout, startedAt, expiredMs, onEnd } = countdown;
-    timers.stop(timer);
-    onEnd?.();
+    const { fork, timeout, startedAt, expiredMs } = countdown;
+    stop(countdown);
     timeout.noteFailure(call, startedAt, error);
     if (call.cancellation?.shallow && fork.isBusy) return outlastCaller(countdown, error);
     fork.end();

@@ -3,7 +3,7 @@ import { type Call, createHooks, type Policy, type Step } from '../../contract/i
 import { LearntDuration } from '../../support/stats/learnt-duration.js';
 import { wasStalled, watchForStalls } from '../../support/time/stalls.js';
 import { TimerList } from '../../support/time/timer-list.js';
-import { Countdown, type TimeoutEvent, timeoutHooks } from './countdown.js';
+import { startCountdown, type TimeoutEvent, timeoutHooks } from './countdown.js';
 import { HangWatch } from './hang-watch.js';
 import { DEFAULT_LEARNT_MIN_MS, type Limit } from './timeout.options.js';
 
@@ -43,7 +43,7 @@ export class TimeLimit implements Policy {
 
   intercept(call: Call): Step {
     if (this.observes) return this.watch(call);
-    const countdown = new Countdown(call, this.timers, this);
+    const countdown = startCountdown(call, this.timers, this);
     // A subscription may rightly be quiet for long.
     if (this.hangs && !call.isStream) this.hangs.watch(countdown);
     return countdown.fork.admit(timeoutHooks, countdown);

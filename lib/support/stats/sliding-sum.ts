@@ -5,6 +5,8 @@ export class SlidingSum {
   private readonly buckets = new Array<number>(BUCKETS).fill(0);
   private readonly bucketMs: number;
   private index = 0;
+  /** What has been added since the last bucket was closed. */
+  private open = 0;
   private bucketEndsAt = -Infinity;
   private total = 0;
 
@@ -15,7 +17,7 @@ export class SlidingSum {
   /** Returns the new sum. */
   add(amount: number, time: number): number {
     if (time >= this.bucketEndsAt) this.advance(time);
-    this.buckets[this.index] = (this.buckets[this.index] ?? 0) + amount;
+    this.open += amount;
     return (this.total += amount);
   }
 
@@ -24,6 +26,8 @@ export class SlidingSum {
   }
 
   private advance(time: number): void {
+    this.buckets[this.index] = this.open;
+    this.open = 0;
     const steps = Math.floor((time - this.bucketEndsAt) / this.bucketMs) + 1;
     for (let step = Math.min(steps, BUCKETS); step > 0; step--) {
       this.index = (this.index + 1) % BUCKETS;

@@ -13,6 +13,7 @@ const TOLERATED_SHARE = 0.1;
 const stalls: { from: number; to: number }[] = [];
 let nextBeatAt = Infinity;
 let wantedUntil = 0;
+let isWanted = false;
 
 function isTimeFaked(): boolean {
   return hasFakeTimers() || !Object.is(performance, realPerformance);
@@ -25,6 +26,8 @@ function beat(): void {
   if (isTimeFaked()) return;
   if (time - dueAt >= STALL_MS && stalls.push({ from: dueAt, to: time }) > MAX_STALLS)
     stalls.shift();
+  if (isWanted) wantedUntil = time + WATCH_MS;
+  isWanted = false;
   if (time < wantedUntil) schedule(time);
 }
 
@@ -35,7 +38,7 @@ function schedule(time: number): void {
 
 /** Looks out for stalls of our own event loop from now on. */
 export function watchForStalls(time: number): void {
-  wantedUntil = time + WATCH_MS;
+  isWanted = true;
   if (nextBeatAt === Infinity && !isTimeFaked()) schedule(time);
 }
 

@@ -2,31 +2,27 @@ import { setImmediate } from 'node:timers';
 import { backgroundTimer, hasFakeTimers, now } from '../../core/index.js';
 
 /** A timer, and its own place in its list. */
-class Entry {
-  next: Entry | undefined;
-  isListed = true;
-
-  constructor(
-    readonly dueAt: number,
-    readonly fire: (subject: never) => void,
-    readonly subject: unknown,
-    public previous: Entry | undefined,
-  ) {}
+export interface TimerHandle {
+  readonly startedAt: number;
+  readonly fire: (subject: never) => void;
+  readonly subject: unknown;
+  previous: TimerHandle | undefined;
+  next: TimerHandle | undefined;
+  /** Stands in for its place in the list while a test has replaced the timers. */
+  readonly fake: NodeJS.Timeout | undefined;
 }
 
 /** A timer that is this late may have answers waiting behind it, which a stall kept us from reading. */
 const LATE_MS = 10;
 const MAX_GRACE_MS = 50;
 
-export type TimerHandle = Entry | NodeJS.Timeout;
-
 /**
  * Any number of timers of one duration on one real timer. Equal durations fall due in the order
  * they were started, so starting and stopping one is a queue operation.
  */
 export class TimerList {
-  private first: Entry | undefined;
-  private last: Entry | undefined;
+  private first: TimerHandle | undefined;
+  private last: TimerHandle | undefined;
   private isReleasing = false;
   private timer: NodeJS.Timeout | undefined;
 
@@ -37,11 +33,13 @@ export class TimerList {
 
   /** `fire` is given `subject`, so that a caller in a hurry need not make a closure. */
   start<T>(startedAt: number, fire: (subject: T) => void, subject?: T): TimerHandle {
-    // Tests swap and clear fake timers between calls, which would strand a shared one.
-    if (hasFakeTimers()) return setTimeout(fire, this.durationMs, subject as T);
-
     const { last } = this;
-    const entry = (this.last = new Entry(startedAt + this.durationMs, fire, subject, last));
+    const entry: TimerHandle = { startedAt, fire, subject, previous: last, next: undefined, fake: undefined };
+    // Tests swap and clear fake timers between calls, which would strand a shared one.
+    if (hasFakeTimers()) {
+      return { ...entry, previous: undefined, fake: setTimeout(fire, this.durationMs, subject as T) };
+    }
+    this.last = entry;
     if (last) last.next = entry;
     else this.first = entry;
     if (!this.timer) this.arm(this.durationMs);
@@ -50,8 +48,8 @@ export class TimerList {
   }
 
   stop(handle: TimerHandle): void {
-    if (!(handle instanceof Entry)) {
-      clearTimeout(handle);
+    if (handle.fake) {
+      clearTimeout(handle.fake);
       return;
     }
     this.remove(handle);
@@ -67,20 +65,23 @@ export class TimerList {
     else this.timer?.unref();
   };
 
-  private remove(entry: Entry): void {
-    if (!entry.isListed) return;
+  private get firstDueAt(): number {
+    return (this.first?.startedAt ?? Infinity) + this.durationMs;
+  }
+
+  private remove(entry: TimerHandle): void {
     const { previous, next } = entry;
+    if (!previous && this.first !== entry) return;
     if (previous) previous.next = next;
     else this.first = next;
     if (next) next.previous = previous;
     else this.last = previous;
     entry.previous = entry.next = undefined;
-    entry.isListed = false;
   }
 
   private arm(ms: number, isGrace = false): void {
     this.timer = backgroundTimer(ms, () => {
-      const lateMs = now() - (this.first?.dueAt ?? Infinity);
+      const lateMs = now() - this.firstDueAt;
       if (isGrace) {
         // Immediates run after I/O, even if other timers used up the grace.
         setImmediate(() => {
@@ -97,11 +98,11 @@ export class TimerList {
 
   private fireDue(): void {
     const time = now();
-    for (let due = this.first; due && due.dueAt <= time; due = this.first) {
+    for (let due = this.first; due && this.firstDueAt <= time; due = this.first) {
       this.remove(due);
       due.fire(due.subject as never);
     }
     this.timer = undefined;
-    if (this.first) this.arm(Math.max(1, Math.ceil(this.first.dueAt - now())));
+    if (this.first) this.arm(Math.max(1, Math.ceil(this.firstDueAt - now())));
   }
 }
