@@ -5,6 +5,8 @@ import { median } from './report.js';
 
 const CONNECTIONS = 32;
 const REQUEST = 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n';
+/** Until then the compiler is still at work, and takes a tenth of the time. */
+const WARM_UP_REQUESTS = 50_000;
 const MODES = ['bare', 'context', 'undecorated', 'decorated'];
 
 /** Raw sockets, since an HTTP client in Node would be slower than the server that it measures. */
@@ -29,13 +31,15 @@ async function requestsPerSecond(port, ms) {
 /** The servers take short turns, and each turn is compared with the bare one beside it. */
 export async function measureRoutes(platform, turns) {
   const servers = MODES.map((mode) =>
-    fork(new URL('server.js', import.meta.url), [platform, mode]),
+    fork(new URL('server.js', import.meta.url), [platform, mode], { execArgv: ['--expose-gc'] }),
   );
   try {
     const ports = (await Promise.all(servers.map((server) => once(server, 'message')))).flatMap(
       ([port]) => port,
     );
-    for (const port of ports) await requestsPerSecond(port, 4000);
+    for (const port of ports) {
+      for (let sent = 0; sent < WARM_UP_REQUESTS; ) sent += await requestsPerSecond(port, 1000);
+    }
     const rounds = [];
     for (let turn = 0; turn < turns; turn++) {
       const round = [];

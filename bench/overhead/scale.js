@@ -14,6 +14,8 @@ class Service {
     return gate;
   }
 }
+// As TypeScript records it.
+Reflect.defineMetadata('design:returntype', Promise, Service.prototype, 'run');
 decorate(Service, 'run', await decoratorsFor(layers, bulkhead, 100));
 const service = (await bootWith(Service)).get(Service);
 

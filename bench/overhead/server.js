@@ -1,5 +1,6 @@
 // A trivial route: without the module, in an empty async context, undecorated, or with six layers.
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { setTimeout } from 'node:timers/promises';
 import { Controller, Get, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { CASES, decorate, decoratorsFor } from './contenders.js';
@@ -35,5 +36,13 @@ if (mode === 'context') {
   else app.use(enter);
 }
 await app.listen(0, '127.0.0.1');
+// After a few full collections, V8 keeps `process.nextTick` on a slower path. Any service gets
+// there, and one that loads more code gets there sooner, so every server is brought there first.
+for (let round = 0; round < 5; round++) {
+  await setTimeout(20);
+  for (let tick = 0; tick < 10; tick++) process.nextTick(() => {});
+  await setTimeout(20);
+  globalThis.gc();
+}
 process.on('disconnect', () => process.exit());
 process.send(app.getHttpServer().address().port);

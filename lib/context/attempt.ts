@@ -15,7 +15,7 @@ import { CIRCUIT, EXCLUSIVE } from './shared-keys.js';
 /** The refusal of work that has become pointless while its call waited. */
 function refusalOf(call: CallNode, standsIn: boolean): Promise<never> | undefined {
   const { cancellation } = call;
-  if (cancellation) return Promise.reject(reasonOf(cancellation, call));
+  if (cancellation !== undefined) return Promise.reject(reasonOf(cancellation, call));
   const circuit = standsIn ? undefined : call.reported(CIRCUIT);
   if (circuit?.phase === 'open' && circuit.state === 'open') return circuit.reject(call);
   // A hedge may inherit the winner's slot before it hears that it has lost.
@@ -29,11 +29,11 @@ export function attempt(
 ): Promise<unknown> {
   const standsIn = onAnswer !== undefined;
   const refusal = refusalOf(call, standsIn);
-  if (refusal) return unwind(refusal, inner);
+  if (refusal !== undefined) return unwind(refusal, inner);
   const { site, operation, tenantSource } = invocationOf(call);
   const scope = new Scope(call.scope, Infinity, call.invocation);
   const effects = Effects.watch(call, operation, standsIn);
-  if (operation ?? tenantSource ?? effects) {
+  if ((operation ?? tenantSource ?? effects) !== undefined) {
     const notes = (scope.notes = new ScopeNotes(tenantSource, operation));
     notes.standsIn = standsIn;
     notes.effects = effects;
@@ -45,11 +45,11 @@ export function attempt(
 const hooks: RunHooks = {
   beforeAnswer(run, failed, outcome) {
     const notes = notesOf(run.scope);
-    if (!run.onAnswer) count(run, failed, outcome);
+    if (run.onAnswer === undefined) count(run, failed, outcome);
     const given = failed ? noteFailure(run.call, notes, outcome) : outcome;
     if (!failed) notes?.effects?.succeeded();
     // A socket may keep the scope for good.
-    if (notes) notes.effects = undefined;
+    if (notes !== undefined) notes.effects = undefined;
     return given;
   },
   onUnexpectedObservable(call) {
@@ -66,7 +66,7 @@ function count({ call, startedAt }: Run, failed: boolean, error: unknown): void 
   const { site, now } = invocationOf(call);
   const { stats, services, label } = site;
   const durationMs = now - startedAt;
-  if (stats) {
+  if (stats !== undefined) {
     stats.attempts++;
     stats.latency.record(durationMs, now);
   }

@@ -32,9 +32,10 @@ const lostRaces = processWide('lost-races', () => new WeakSet<object>());
 /** The caller of a request that may be cut short. It ends the handler's call, and more if asked. */
 export class Client {
   private services: ApplicationServices | undefined;
-  /** By the handler's call, or by the scope whose other calls share the entry. */
-  private readonly bound = new Map<MethodInvocation | Scope, Bound>();
-  private readonly causes = new Map<Cause, Cancellation>();
+  private bound: Bound[] = [];
+  /** For each scope, the one that its calls share, other than the handler's. */
+  private shared: Map<Scope, Scope> | undefined;
+  private causes: Map<Cause, Cancellation> | undefined;
   private lapsesAt = Infinity;
 
   constructor(
@@ -51,23 +52,23 @@ export class Client {
     const follows = answers || cancelOn.disconnect === true || cancelOn.deadline === true;
     if (!follows || (!answers && invocation.now > this.lapsesAt)) return parent;
 
-    const key = answers ? invocation : parent;
-    const known = this.bound.get(key);
-    if (known) return known.scope;
+    const known = answers ? undefined : this.shared?.get(parent);
+    if (known) return known;
     const deadline = cancelOn.deadline ? this.deadline : Infinity;
     const scope = new Scope(parent, deadline, answers ? invocation : undefined);
     this.services = site.services;
-    this.bound.set(key, { scope, cancelOn });
-    for (const [cause, cancellation] of this.causes) cut({ scope, cancelOn }, cause, cancellation);
+    this.bound.push({ scope, cancelOn });
+    if (!answers) (this.shared ??= new Map()).set(parent, scope);
+    for (const [cause, cancellation] of this.causes ?? []) cut({ scope, cancelOn }, cause, cancellation);
     return scope;
   }
 
   cancel(cause: Cause): void {
-    if (this.causes.has(cause)) return;
+    if (this.causes?.has(cause)) return;
     const cancellation = { reason: this.reason(cause) };
-    this.causes.set(cause, cancellation);
+    (this.causes ??= new Map()).set(cause, cancellation);
     this.lapsesAt = now() + LAPSES_AFTER_MS;
-    for (const bound of this.bound.values()) cut(bound, cause, cancellation);
+    for (const bound of this.bound) cut(bound, cause, cancellation);
   }
 
   /** An error that is known as this client's, wherever shared work carries it. */
@@ -79,14 +80,15 @@ export class Client {
 
   liftDeadline(): void {
     this.deadline = Infinity;
-    for (const { scope } of this.bound.values()) scope.ownDeadline = Infinity;
+    for (const { scope } of this.bound) scope.ownDeadline = Infinity;
   }
 
   /** The request has its answer. */
   end(): void {
     this.lapsesAt = -Infinity;
-    for (const { scope } of this.bound.values()) scope.end();
-    this.bound.clear();
+    for (const { scope } of this.bound) scope.end();
+    this.bound = [];
+    this.shared = undefined;
   }
 
   /** What another request gets for work that it shared with this client's. */

@@ -23,7 +23,7 @@ function failureOutcome(call: Call, error: unknown): CallOutcome {
 
 function count({ site }: MethodInvocation, outcome: CallOutcome, durationMs: number): void {
   const { services, label, stats } = site;
-  if (stats) stats.calls[outcome]++;
+  if (stats !== undefined) stats.calls[outcome]++;
   if (services.finishedCalls.size > 0)
     services.finishedCalls.notify({ method: label, outcome, durationMs });
 }
@@ -48,7 +48,7 @@ const hooks = createHooks<MethodInvocation>({
     // A stream is counted by how it ends, with the time to its first item.
     const durationMs = invocation.now - invocation.beganAt;
     call.onStreamEnd((failure) => {
-      count(invocation, failure ? failureOutcome(call, failure.error) : outcome, durationMs);
+      count(invocation, failure !== undefined ? failureOutcome(call, failure.error) : outcome, durationMs);
     });
   },
   onFailure(call, invocation, error) {

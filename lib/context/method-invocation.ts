@@ -95,10 +95,10 @@ export class MethodInvocation implements Invocation {
     const inbound = inboundOf(around);
     this.operation = Operation.below(context, this);
     this.tenantSource = tenantSourceIn(context);
-    this.application = site.services.providerOf ? site.services.root : applicationIn(around);
-    if (enclosing) {
+    this.application = site.services.providerOf !== undefined ? site.services.root : applicationIn(around);
+    if (enclosing !== undefined) {
       this.inbound = invocationOf(enclosing).inbound;
-    } else if (around && inbound) {
+    } else if (around !== undefined && inbound !== undefined) {
       this.inbound = inbound;
       this.answers = inbound.enter(site.isHandler);
       scope = (!site.isDetached && inbound.client?.bind(around, this)) || activeScope(scope);

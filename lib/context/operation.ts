@@ -80,12 +80,12 @@ export class Operation {
   static below(scope: Scope | undefined, invocation: MethodInvocation): Operation | undefined {
     const attempt = attemptAround(scope);
     const operation = notesOf(attempt)?.operation;
-    if (!attempt || !operation) return undefined;
+    if (attempt === undefined || operation === undefined) return undefined;
     const { root, watchers, doubt } = operation;
     const nested = new Operation(invocation.now);
     nested.nesting = { origin: { operation, attempt }, invocation };
     nested.root = root;
-    nested.watchers = doubt ? [...watchers, doubt] : watchers;
+    nested.watchers = doubt !== undefined ? [...watchers, doubt] : watchers;
     return nested;
   }
 
@@ -124,7 +124,7 @@ export class Operation {
     this.state = succeeded ? 'succeeded' : 'failed';
     if (this.stragglersUntil !== undefined) this.stragglersUntil = now() + STRAGGLER_MS;
     const { root, nesting } = this;
-    if (!nesting || root.state === 'running') return;
+    if (nesting === undefined || root.state === 'running') return;
     // A method that calls itself for ever, without waiting, must not build an endless chain.
     if (root.durableId) {
       nesting.origin = nesting.origin.operation.nesting?.origin ?? nesting.origin;
@@ -165,10 +165,10 @@ export class Operation {
 
 /** The attempt that this async context belongs to, for as long as its call may be repeated. */
 function attemptAround(start: Scope | undefined): Scope | undefined {
-  for (let scope = start; scope && !inboundOf(scope); scope = scope.parent) {
+  for (let scope = start; scope !== undefined && inboundOf(scope) === undefined; scope = scope.parent) {
     const notes = notesOf(scope);
     if (
-      scope.call ||
+      scope.call !== undefined ||
       notes?.operation?.state === 'running' ||
       (notes?.hasFailed && now() < (notes.operation?.stragglersUntil ?? 0))
     ) {

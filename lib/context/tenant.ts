@@ -33,12 +33,12 @@ export function tenantText(value: unknown, where: string): string | undefined {
 /** The nearest source from this scope upwards; nothing if that is a request which is running. */
 export function tenantSourceIn(start: Scope | undefined): TenantSource | undefined {
   let lost: TenantSource | undefined;
-  for (let scope = start; scope; scope = scope.parent) {
-    if (scope.call) return invocationOf(scope.call).tenantSource;
+  for (let scope = start; scope !== undefined; scope = scope.parent) {
+    if (scope.call !== undefined) return invocationOf(scope.call).tenantSource;
     const notes = notesOf(scope);
-    if (notes?.inbound) return undefined;
+    if (notes?.inbound !== undefined) return undefined;
     if (notes?.tenantSource === LOST_TENANT) lost = LOST_TENANT;
-    else if (notes?.tenantSource) return notes.tenantSource;
+    else if (notes?.tenantSource !== undefined) return notes.tenantSource;
   }
   return lost;
 }

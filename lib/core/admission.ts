@@ -16,8 +16,8 @@ export function push(admitted: Admitted, next: Next, outer: Admitted | undefined
   const { call, hooks } = admitted;
   admitted.next = next;
   admitted.outer = outer;
-  if (hooks.onItem) (call.invocation.observers ??= []).push(admitted);
-  if (!hooks.onEnd) return admitted;
+  if (hooks.onItem !== undefined) (call.invocation.observers ??= []).push(admitted);
+  if (hooks.onEnd === undefined) return admitted;
   // An unsubscription ends the work in the same tick, as switchMap needs.
   call.invocation.stream?.onClose(() => {
     if (!call.abandoned) end(admitted);
@@ -27,7 +27,7 @@ export function push(admitted: Admitted, next: Next, outer: Admitted | undefined
 
 /** Takes an outcome out through a row of admissions, from the innermost. */
 export function unwind(outcome: Promise<unknown>, inner: Admitted | undefined): Promise<unknown> {
-  if (!inner) return outcome;
+  if (inner === undefined) return outcome;
   return outcome.then(
     (value) => succeed(inner, value),
     (error: unknown) => fail(inner, error),
@@ -42,7 +42,7 @@ export function proceed(step: Step, next: Next): Promise<unknown> {
 }
 
 export function succeed(inner: Admitted | undefined, value: unknown): unknown {
-  for (let at = inner; at; at = at.outer) {
+  for (let at = inner; at !== undefined; at = at.outer) {
     try {
       at.hooks.onSuccess?.(at.call, at.state, value);
     } catch (error) {
@@ -55,7 +55,7 @@ export function succeed(inner: Admitted | undefined, value: unknown): unknown {
 }
 
 export function fail(inner: Admitted | undefined, error: unknown): Promise<unknown> {
-  for (let at = inner; at; at = at.outer) {
+  for (let at = inner; at !== undefined; at = at.outer) {
     let recovery: Recovery = undefined;
     try {
       recovery = at.next && at.hooks.onFailure?.(at.call, at.state, error, at.next);
@@ -63,7 +63,7 @@ export function fail(inner: Admitted | undefined, error: unknown): Promise<unkno
       error = thrown;
     }
     if (recovery) {
-      return unwind(at.hooks.onEnd ? recovery.finally(leave.bind(null, at)) : recovery, at.outer);
+      return unwind(at.hooks.onEnd !== undefined ? recovery.finally(leave.bind(null, at)) : recovery, at.outer);
     }
     leave(at);
   }
@@ -73,9 +73,9 @@ export function fail(inner: Admitted | undefined, error: unknown): Promise<unkno
 /** The caller has its answer. The work ends now, or when its stream or abandoned method does. */
 function leave(admitted: Admitted): void {
   const { call, hooks } = admitted;
-  if (!hooks.onEnd) return;
+  if (hooks.onEnd === undefined) return;
   if (call.committed) call.invocation.stream?.onRelease(end.bind(null, admitted));
-  else if (call.abandonedWork) call.abandonedWork.waiters.push(end.bind(null, admitted));
+  else if (call.abandonedWork !== undefined) call.abandonedWork.waiters.push(end.bind(null, admitted));
   else end(admitted);
 }
 

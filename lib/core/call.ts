@@ -133,7 +133,7 @@ export class CallNode implements Fork {
 
   report<T>(outcome: Outcome<T>, value: T): void {
     record(this.invocation, outcome, value);
-    for (let call = outcome.merge && this.enclosing; call; call = call.enclosing) {
+    for (let call = outcome.merge && this.enclosing; call !== undefined; call = call.enclosing) {
       record(call.invocation, outcome, value);
     }
     outcome.onReport?.(this, value);
@@ -146,7 +146,7 @@ export class CallNode implements Fork {
   derive({ attempt, wrap }: Changes = {}): CallNode {
     const inner = this.copy();
     if (attempt) inner.attempt = attempt;
-    if (wrap) inner.work = wrap(this.work);
+    if (wrap !== undefined) inner.work = wrap(this.work);
     return inner;
   }
 
@@ -165,8 +165,8 @@ export class CallNode implements Fork {
   join(fork: Fork): () => void {
     const shared = (this.invocation.joined = nodeOf(fork).invocation);
     return () => {
-      for (let report = shared.reports; report; report = report.next) {
-        if (report.outcome.merge) this.report(report.outcome, report.value);
+      for (let report = shared.reports; report !== undefined; report = report.next) {
+        if (report.outcome.merge !== undefined) this.report(report.outcome, report.value);
       }
       this.invocation.onLeave(this, shared);
     };
@@ -178,7 +178,7 @@ export class CallNode implements Fork {
 
   end(): void {
     this.ownScope?.end();
-    if (!this.outer) this.invocation.end();
+    if (this.outer === undefined) this.invocation.end();
   }
 
   run(work: Work, onAnswer = ignore): Promise<unknown> {
@@ -206,7 +206,7 @@ export class CallNode implements Fork {
 
   throwIfCancelled(): void {
     const { cancellation } = this;
-    if (cancellation) throw reasonOf(cancellation, this);
+    if (cancellation !== undefined) throw reasonOf(cancellation, this);
   }
 
   classify(error: unknown): ErrorKind {

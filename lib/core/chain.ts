@@ -42,7 +42,7 @@ function raced(policy: Policy): Intercept {
 function through(first: ChainLink | undefined, last: Next): Next {
   return (call) => {
     let inner: Admitted | undefined;
-    for (let link = first; link; link = link.inner) {
+    for (let link = first; link !== undefined; link = link.inner) {
       const { policy, intercept, next } = link;
       let step: Step;
       try {

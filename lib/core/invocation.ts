@@ -54,12 +54,12 @@ export interface Invocation {
 
 export function reportOf({ reports }: Invocation, outcome: Outcome<unknown>): Report | undefined {
   let report = reports;
-  while (report && report.outcome !== outcome) report = report.next;
+  while (report !== undefined && report.outcome !== outcome) report = report.next;
   return report;
 }
 
 export function record<T>(invocation: Invocation, outcome: Outcome<T>, value: T): void {
   const report = reportOf(invocation, outcome);
-  if (report) report.value = outcome.merge ? outcome.merge(report.value as T, value) : value;
+  if (report !== undefined) report.value = outcome.merge !== undefined ? outcome.merge(report.value as T, value) : value;
   else invocation.reports = { outcome, value, next: invocation.reports };
 }

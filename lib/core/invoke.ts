@@ -7,7 +7,7 @@ import { Stream } from './stream.js';
 
 /** Sends a call down a chain. `signal` cancels it. */
 export function invoke(run: Next, call: CallNode, signal?: AbortSignal): Promise<unknown> {
-  if (!signal) return run(call);
+  if (signal === undefined) return run(call);
   const scope = new Scope(call.scope, Infinity, call.invocation);
   const unfollow = follow(signal, scope);
   const release = (): void => {

@@ -14,14 +14,14 @@ export interface Entry {
 }
 
 export function valueIn<T>(list: Entry | undefined, key: Key<T>): T | undefined {
-  while (list && list.key !== key) list = list.next;
-  return list && !key.expired?.(list.value as T) ? (list.value as T) : undefined;
+  while (list !== undefined && list.key !== key) list = list.next;
+  return list !== undefined && !key.expired?.(list.value as T) ? (list.value as T) : undefined;
 }
 
 /** The list has each key once, so that it does not grow in a method that calls itself. */
 export function withValue<T>(list: Entry | undefined, key: Key<T>, value: T): Entry {
   let next: Entry | undefined;
-  for (; list; list = list.next) {
+  for (; list !== undefined; list = list.next) {
     if (list.key !== key && !list.key.expired?.(list.value)) next = { ...list, next };
   }
   return { key, value, next };

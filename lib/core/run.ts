@@ -30,7 +30,7 @@ function begin(call: CallNode): unknown {
 function recorderOf(call: CallNode): Recorder | undefined {
   const all = (call.invocation.observers ?? []) as Admitted[];
   const observers: Admitted[] = [];
-  for (let at: CallNode | undefined = call; at; at = at.outer) {
+  for (let at: CallNode | undefined = call; at !== undefined; at = at.outer) {
     observers.push(...all.filter((it) => it.call === at && !it.ended));
   }
   if (observers.length === 0) return undefined;
@@ -69,10 +69,10 @@ export class Run {
     const { call, scope } = this;
     const { invocation } = call;
     // What nothing can cancel needs no promise but the one that follows the method's.
-    const own = (scope.parent ?? invocation.stream) ? this.ownPromise() : undefined;
-    if (!this.onAnswer) {
+    const own = (scope.parent ?? invocation.stream) !== undefined ? this.ownPromise() : undefined;
+    if (this.onAnswer === undefined) {
       invocation.started = true;
-      for (let at: CallNode | undefined = call; at; at = at.outer) at.startedAt ??= this.startedAt;
+      for (let at: CallNode | undefined = call; at !== undefined; at = at.outer) at.startedAt ??= this.startedAt;
     }
     scope.call = call;
     scope.watcher = this;
@@ -81,11 +81,11 @@ export class Run {
       const result = entersScope ? scopes.run(scope, begin, call) : call.work(call);
       scope.isStarting = false;
       const source = result instanceof Promise ? undefined : this.sourceIn(result);
-      if (source && own && invocation.stream) {
+      if (source !== undefined && own !== undefined && invocation.stream !== undefined) {
         this.subscribe(source);
         return own;
       }
-      if (source) this.hooks.onUnexpectedObservable(call);
+      if (source !== undefined) this.hooks.onUnexpectedObservable(call);
       const followed = Promise.resolve(result).then(this.onValue.bind(this), this.onError.bind(this));
       return own ?? followed;
     } catch (error) {
@@ -99,7 +99,7 @@ export class Run {
   /** Lets the caller go, and tells the policies outside that the method is still running. */
   onCancel(cancellation: Cancellation): void {
     if (this.state !== 'running') return;
-    for (let at: CallNode | undefined = this.call; at; at = at.outer) {
+    for (let at: CallNode | undefined = this.call; at !== undefined; at = at.outer) {
       (at.abandonedWork ??= { runs: 0, waiters: [] }).runs++;
     }
     this.answer(true, reasonOf(cancellation, this.call));
@@ -117,7 +117,7 @@ export class Run {
   private onValue(value: unknown): unknown {
     const source = isObject(value) && this.state === 'running' && this.sourceIn(value);
     if (!source) return this.settle(false, value);
-    const promise = this.resolve ? undefined : this.ownPromise();
+    const promise = this.resolve !== undefined ? undefined : this.ownPromise();
     try {
       this.subscribe(source);
     } catch (error) {
@@ -135,7 +135,7 @@ export class Run {
     this.stop();
     if (this.state !== 'running') return undefined;
     const given = this.conclude(failed, outcome);
-    if (!this.resolve) return this.unwind(failed, given);
+    if (this.resolve === undefined) return this.unwind(failed, given);
     this.deliver(failed, given);
     return undefined;
   }
@@ -169,8 +169,8 @@ export class Run {
 
   private sourceIn(result: unknown): Observable<unknown> | undefined {
     const { reader, site, stream } = this.call.invocation;
-    if (isObservable(result)) return site.keepsObservables && !stream ? undefined : result;
-    if (!reader || !isAsyncIterable(result)) return undefined;
+    if (isObservable(result)) return site.keepsObservables && stream === undefined ? undefined : result;
+    if (reader === undefined || !isAsyncIterable(result)) return undefined;
     return reader.pull(result, () => {
       this.scope.cancel(this.call.invocation.unsubscription());
     });
@@ -180,9 +180,9 @@ export class Run {
     this.scope.end();
     if (this.state !== 'abandoned') return;
     this.state = 'answered';
-    for (let at: CallNode | undefined = this.call; at; at = at.outer) {
+    for (let at: CallNode | undefined = this.call; at !== undefined; at = at.outer) {
       const work = at.abandonedWork;
-      if (!work || --work.runs > 0) continue;
+      if (work === undefined || --work.runs > 0) continue;
       at.abandonedWork = undefined;
       for (const tell of work.waiters) tell();
     }

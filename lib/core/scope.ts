@@ -41,7 +41,7 @@ export class Scope {
 
   get deadline(): number {
     let deadline = this.ownDeadline;
-    for (let scope = this.parent; scope; scope = scope.parent) {
+    for (let scope = this.parent; scope !== undefined; scope = scope.parent) {
       if (!scope.ended) deadline = Math.min(deadline, scope.ownDeadline);
     }
     return deadline;
@@ -54,30 +54,30 @@ export class Scope {
   /** Whether a call that begins below it now is free of its deadline and cancellation. */
   get isOver(): boolean {
     return (
-      this.ended || (!this.call && (this.cancellation ?? this.owner?.interruption) !== undefined)
+      this.ended || (this.call === undefined && (this.cancellation ?? this.owner?.interruption) !== undefined)
     );
   }
 
   /** Made when first read: on Node 20 it costs more than the rest of a call. */
   get signal(): AbortSignal {
-    if (!this.controller) {
+    if (this.controller === undefined) {
       this.controller = new AbortController();
       const cancellation = this.owner?.interruption ?? this.cancellation;
-      if (cancellation) this.controller.abort(cancellation.reason);
+      if (cancellation !== undefined) this.controller.abort(cancellation.reason);
     }
     return this.controller.signal;
   }
 
   cancel(cancellation: Cancellation): void {
-    if (this.ended || this.cancellation) return;
+    if (this.ended || this.cancellation !== undefined) return;
     if (cancellation.shallow) {
       this.interrupt(cancellation);
       return;
     }
     // Innermost first, and in a loop: a recursive method can nest deeper than the stack allows.
     const path: Scope[] = [this.cutOff(cancellation)];
-    for (let scope = path.at(-1); scope; scope = path.at(-1)) {
-      if (scope.lastChild) {
+    for (let scope = path.at(-1); scope !== undefined; scope = path.at(-1)) {
+      if (scope.lastChild !== undefined) {
         path.push(scope.lastChild.cutOff(cancellation));
       } else {
         path.pop();
@@ -92,11 +92,11 @@ export class Scope {
     this.notes?.onEnd();
     this.isBoundary = false;
     this.call = this.watcher = this.owner = undefined;
-    if (this.ended || this.cancellation) return;
+    if (this.ended || this.cancellation !== undefined) return;
     this.ended = true;
     this.leaveParent();
     this.controller = undefined;
-    for (let child = this.lastChild; child; child = this.lastChild) {
+    for (let child = this.lastChild; child !== undefined; child = this.lastChild) {
       child.leaveParent();
       child.attachTo(this.parent);
     }
@@ -104,11 +104,11 @@ export class Scope {
 
   private interrupt(cancellation: Cancellation): void {
     const { owner } = this;
-    if (!owner || owner.interruption) return;
+    if (owner === undefined || owner.interruption !== undefined) return;
     owner.interruption = cancellation;
     const owned: Scope[] = [this];
     for (const scope of owned) {
-      for (let child = scope.lastChild; child; child = child.older) {
+      for (let child = scope.lastChild; child !== undefined; child = child.older) {
         if (child.owner === owner) owned.push(child);
       }
     }
@@ -129,16 +129,16 @@ export class Scope {
 
   private attachTo(parent: Scope | undefined): void {
     this.parent = parent;
-    if (!parent || this.cancellation) return;
+    if (parent === undefined || this.cancellation !== undefined) return;
     this.older = parent.lastChild;
-    if (this.older) this.older.younger = this;
+    if (this.older !== undefined) this.older.younger = this;
     parent.lastChild = this;
   }
 
   private leaveParent(): void {
-    if (this.older) this.older.younger = this.younger;
-    if (this.younger) this.younger.older = this.older;
-    else if (this.parent) this.parent.lastChild = this.older;
+    if (this.older !== undefined) this.older.younger = this.younger;
+    if (this.younger !== undefined) this.younger.older = this.older;
+    else if (this.parent !== undefined) this.parent.lastChild = this.older;
     this.older = this.younger = undefined;
   }
 }
@@ -163,6 +163,6 @@ export function inForce(scope: Scope | undefined): Scope | undefined {
 
 /** The nearest running method or boundary, from this scope upwards. */
 export function enclosingScope(scope: Scope | undefined): Scope | undefined {
-  while (scope && !scope.call && !scope.isBoundary) scope = scope.parent;
+  while (scope !== undefined && scope.call === undefined && !scope.isBoundary) scope = scope.parent;
   return scope;
 }

@@ -86,9 +86,9 @@ function patientCall(
   self: unknown,
 ): PatientCall | undefined {
   const current = currentTry();
-  if (!current) return undefined;
+  if (current === undefined) return undefined;
   const isProcess = key === 'process' && isObject(self) && isProcessor(self.constructor);
-  const isHandler = (pipeline.isHandler || isProcess) && !enclosingScope(scopes.getStore())?.call;
+  const isHandler = (pipeline.isHandler || isProcess) && enclosingScope(scopes.getStore())?.call === undefined;
   return new PatientCall(current, pipeline, isHandler);
 }
 
@@ -117,7 +117,7 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
   let last: { type: unknown; binding: Binding; pipeline: Pipeline } | undefined;
   const pipelineFor = (self: unknown): Pipeline | Promise<void> => {
     const binding = (self as Owner | undefined)?.[BINDING];
-    if (!binding?.runtime) return findPipeline(self, declaration);
+    if (binding?.runtime === undefined) return findPipeline(self, declaration);
     const type = classOf(self as Owner);
     if (last?.binding === binding && last.type === type) return last.pipeline;
     return (last = { type, binding, pipeline: findPipeline(self, declaration) as Pipeline })
@@ -130,10 +130,10 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
       const pipeline = pipelineFor(self);
       if (pipeline instanceof Promise) return pipeline.then(() => asPromise(self, args, untyped));
       const given = callersSignal(pipeline, args, declaration.signalIndex);
-      const signal = untyped ? untyped.signalBeside(given) : given;
-      const watched = untyped ? untyped.watch(work) : work;
+      const signal = untyped !== undefined ? untyped.signalBeside(given) : given;
+      const watched = untyped !== undefined ? untyped.watch(work) : work;
       const patient = patientCall(pipeline, declaration, self);
-      if (patient) return patient.start(self, args, pipeline.run, watched, signal);
+      if (patient !== undefined) return patient.start(self, args, pipeline.run, watched, signal);
       const invocation = new MethodInvocation(pipeline, self, args);
       const promise = invocation.start(pipeline.run, watched, signal);
       // Once it is known, a caller that is turned away or queued must be told as well.
@@ -194,7 +194,7 @@ function createWrapper(declaration: MethodDeclaration, method: AnyFunction): Any
   return function wrapper(this: unknown, ...args: unknown[]): unknown {
     // With a foreign wrapper between two of our decorators, the lower of our wrappers steps aside.
     if (declaration.wrapper !== wrapper) return method.apply(this, args);
-    if (unitTest.current) return unprotected(declaration, method, this, args);
+    if (unitTest.current !== undefined) return unprotected(declaration, method, this, args);
     // A helper or a fallback is a part of the call that uses it, and must not meet the class's policies again.
     isHelper ??= isOnlyInherited(declaration) && !isHandler();
     if (isHelper && enclosingScope(scopes.getStore())?.call?.target === this)

@@ -35,9 +35,9 @@ export type BulkheadEvent = PolicyEvent &
 export function takeSlot(slots: Slots, call: Call, next: Next): Step {
   const lender = call.get(slots.key);
   slots.noteArrival(call.get(PRIORITY) ?? 'normal');
-  if (slots.adaptive) watchForStalls(call.now);
-  const overlaps = lender && call.callerIsStarting ? lender.overlaps + 1 : 0;
-  if (lender && !lender.lent && overlaps > MAX_OVERLAPS)
+  if (slots.adaptive !== undefined) watchForStalls(call.now);
+  const overlaps = lender !== undefined && call.callerIsStarting ? lender.overlaps + 1 : 0;
+  if (lender !== undefined && !lender.lent && overlaps > MAX_OVERLAPS)
     return borrowLater(slots, call, next, lender);
   return acquire(slots, call, next, lender, overlaps);
 }
@@ -75,16 +75,16 @@ function acquire(
   overlaps: number,
 ): Step {
   const permit = slots.tryAcquire(lender);
-  if (permit) return occupy(call, permit, overlaps);
+  if (permit !== undefined) return occupy(call, permit, overlaps);
 
   call.get(ON_BLOCKED)?.(slots.key);
   slots.noteBlocked(call.now);
   const priority = call.get(PRIORITY) ?? 'normal';
-  const isExpress = !lender && slots.hasExpressLane(priority);
+  const isExpress = lender === undefined && slots.hasExpressLane(priority);
   const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
   const join = whileClosed<Permit>(call, (admit) => slots.enqueue(admit, priority, lender));
   return queueUp(call, limitMs, join).then((admitted) =>
-    admitted ? proceed(occupy(call, admitted, overlaps), next) : rejectAsFull(slots.identity, call),
+    admitted !== undefined ? proceed(occupy(call, admitted, overlaps), next) : rejectAsFull(slots.identity, call),
   );
 }
 
@@ -118,7 +118,7 @@ function occupy(call: Call, permit: Permit, overlaps: number): Step {
 /** The slot stands for real work, which may go on after its caller was released. */
 const bulkheadHooks = createHooks<Permit>({
   onSuccess(call, permit) {
-    if (permit.owner.adaptive) {
+    if (permit.owner.adaptive !== undefined) {
       if (call.isStream) permit.owner.noteFlowing(permit);
       learn(permit, call, 'answered');
     }
@@ -130,7 +130,7 @@ const bulkheadHooks = createHooks<Permit>({
     if (call.abandoned) reclaimLater(call, permit);
   },
   onEnd(_call, permit) {
-    if (permit.reclaimTimer) clearTimeout(permit.reclaimTimer);
+    if (permit.reclaimTimer !== undefined) clearTimeout(permit.reclaimTimer);
     permit.owner.release(permit);
   },
 });

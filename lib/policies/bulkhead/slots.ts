@@ -141,7 +141,7 @@ export class Slots implements State<BulkheadSettings> {
   }
 
   tryAcquire(lender: Permit | undefined): Permit | undefined {
-    if (lender && !lender.lent) {
+    if (lender !== undefined && !lender.lent) {
       lender.lent = true;
       return new Permit(this, lender);
     }
@@ -198,11 +198,11 @@ export class Slots implements State<BulkheadSettings> {
   }
 
   private giveBack({ lender }: Permit): void {
-    for (; lender; lender = lender.lender) {
+    for (; lender !== undefined; lender = lender.lender) {
       lender.lent = false;
       const borrower = lender.borrowers?.first;
       borrower?.(this.tryAcquire(lender));
-      if (borrower || !lender.released) return;
+      if (borrower !== undefined || !lender.released) return;
     }
     this.active--;
     this.admitWaiters();
@@ -214,7 +214,7 @@ export class Slots implements State<BulkheadSettings> {
       const end =
         this.settings.maxQueue === undefined && this.adaptiveQueue?.servesNewest ? 'last' : 'first';
       const waiter = critical.first ?? normal[end] ?? low[end];
-      if (!waiter) return;
+      if (waiter === undefined) return;
       waiter(this.tryAcquire(undefined));
       this.adaptiveQueue?.noteServed();
     }

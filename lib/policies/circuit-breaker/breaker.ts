@@ -177,12 +177,12 @@ export class Breaker implements State<CircuitBreakerSettings>, Circuit {
   }
 
   private judge(tally: Tally | undefined): void {
-    if (!tally) return;
+    if (tally === undefined) return;
     const { failureRateThreshold, slowCall } = this.settings;
     if (tally.failed * 100 >= failureRateThreshold * tally.calls) {
       this.judged = tally;
       this.open('failures');
-    } else if (slowCall && tally.slow * 100 >= slowCall.rateThreshold * tally.calls) {
+    } else if (slowCall !== undefined && tally.slow * 100 >= slowCall.rateThreshold * tally.calls) {
       this.judged = tally;
       this.open('slow-calls');
     }

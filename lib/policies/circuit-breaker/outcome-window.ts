@@ -59,7 +59,7 @@ export class OutcomeWindow {
   private add(calls: number, verdict: Verdict, time: number): Tally | undefined {
     const { latest, recent, sums, ring } = this;
     const { minimumCalls } = this.settings;
-    if (sums) {
+    if (sums !== undefined) {
       recent.calls = sums.calls.add(calls, time);
       recent.failed = sums.failed.add(verdict & FAILED, time);
       recent.slow = sums.slow.add(verdict >> 1, time);

@@ -48,7 +48,7 @@ export const retry = definePolicy<RetrySettings, LearntBudget, RetryEvent>({
       if (settings.attempts > 1) outer.willRepeat();
       const call = watchesEffects ? outer.with(REPORTS_EFFECTS, true) : outer;
       budget.deposit(call.now);
-      if (!settings.retryOnResult) return call.admit(hooks, budget);
+      if (settings.retryOnResult === undefined) return call.admit(hooks, budget);
       return new RetryLoop(settings, budget, call, next).runFrom(next(call));
     };
     return { policy: stateful(states, settings, guard) };

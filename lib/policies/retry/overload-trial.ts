@@ -63,10 +63,10 @@ export class OverloadTrial {
   }
 
   noteCall(time: number): void {
-    if (this.cleared) this.cleared.since.calls++;
-    if (!this.current) return;
+    if (this.cleared !== undefined) this.cleared.since.calls++;
+    if (this.current === undefined) return;
     const phase = this.advance(time);
-    if (phase && ++phase.calls >= PHASE_CALLS && this.phases.length === 1) phase.to = time;
+    if (phase !== undefined && ++phase.calls >= PHASE_CALLS && this.phases.length === 1) phase.to = time;
   }
 
   noteFailure(startedAt: number): void {

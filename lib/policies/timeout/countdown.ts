@@ -46,7 +46,7 @@ export function startCountdown(call: Call, timers: TimerList, timeout: Timeout):
 }
 
 function stop({ timers, timer, onEnd }: Countdown): void {
-  if (timer) timers.stop(timer);
+  if (timer !== undefined) timers.stop(timer);
   onEnd?.();
 }
 

@@ -45,7 +45,7 @@ export class TimeLimit implements Policy {
     if (this.observes) return this.watch(call);
     const countdown = startCountdown(call, this.timers, this);
     // A subscription may rightly be quiet for long.
-    if (this.hangs && !call.isStream) this.hangs.watch(countdown);
+    if (this.hangs !== undefined && !call.isStream) this.hangs.watch(countdown);
     return countdown.fork.admit(timeoutHooks, countdown);
   }
 
@@ -73,7 +73,7 @@ export class TimeLimit implements Policy {
   /** Other failures teach nothing: a refused connection is quick, and is no answer. */
   learn(startedAt: number, time: number, timedOut: boolean): void {
     const { learnt } = this;
-    if (!learnt) return;
+    if (learnt === undefined) return;
     watchForStalls(time);
     if (!timedOut) this.hangs?.noteAnswer(startedAt, time, true);
     if (wasStalled(startedAt, time)) return;

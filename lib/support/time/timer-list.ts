@@ -40,20 +40,20 @@ export class TimerList {
       return { ...entry, previous: undefined, fake: setTimeout(fire, this.durationMs, subject as T) };
     }
     this.last = entry;
-    if (last) last.next = entry;
+    if (last !== undefined) last.next = entry;
     else this.first = entry;
-    if (!this.timer) this.arm(this.durationMs);
-    else if (!last && !this.isReleasing && this.keepsProcessAlive) this.timer.ref();
+    if (this.timer === undefined) this.arm(this.durationMs);
+    else if (last === undefined && !this.isReleasing && this.keepsProcessAlive) this.timer.ref();
     return entry;
   }
 
   stop(handle: TimerHandle): void {
-    if (handle.fake) {
+    if (handle.fake !== undefined) {
       clearTimeout(handle.fake);
       return;
     }
     this.remove(handle);
-    if (this.first || this.isReleasing || !this.keepsProcessAlive) return;
+    if (this.first !== undefined || this.isReleasing || !this.keepsProcessAlive) return;
     // Once for each turn of the loop, since to tell the event loop takes longer than a policy does.
     this.isReleasing = true;
     setImmediate(this.release);
@@ -71,10 +71,10 @@ export class TimerList {
 
   private remove(entry: TimerHandle): void {
     const { previous, next } = entry;
-    if (!previous && this.first !== entry) return;
-    if (previous) previous.next = next;
+    if (previous === undefined && this.first !== entry) return;
+    if (previous !== undefined) previous.next = next;
     else this.first = next;
-    if (next) next.previous = previous;
+    if (next !== undefined) next.previous = previous;
     else this.last = previous;
     entry.previous = entry.next = undefined;
   }
