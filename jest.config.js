@@ -3,6 +3,8 @@ export default {
   modulePathIgnorePatterns: ['<rootDir>/test/clients/'],
   testMatch: ['**/*.spec.ts'],
   testTimeout: 30_000,
+  // Most suites wait for sockets and timers, so one core need not be kept free.
+  maxWorkers: '100%',
   // Before Node 24, the async storages of finished suites slow every later promise in a process.
   workerIdleMemoryLimit: '400MB',
   extensionsToTreatAsEsm: ['.ts'],

@@ -38,7 +38,7 @@ export async function measureRoutes(platform, turns) {
       ([port]) => port,
     );
     for (const port of ports) {
-      for (let sent = 0; sent < WARM_UP_REQUESTS; ) sent += await requestsPerSecond(port, 1000);
+      for (let sent = 0; sent < WARM_UP_REQUESTS;) sent += await requestsPerSecond(port, 1000);
     }
     const rounds = [];
     for (let turn = 0; turn < turns; turn++) {

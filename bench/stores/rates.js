@@ -51,8 +51,8 @@ export async function compare({ store, plain, ping }, { rounds, calls }) {
   });
 
   const samples = { first: {}, replay: {} };
-  // Round 0 warms up.
-  for (let round = 0; round <= rounds; round++) {
+  // The rounds before 1 warm up.
+  for (let round = 1 - rounds; round <= rounds; round++) {
     for (const [name, contender] of contenders) {
       const bids = Array.from({ length: calls }, () => bidFor(newKey()));
       for (const call of ['first', 'replay']) {

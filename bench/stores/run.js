@@ -14,7 +14,7 @@ console.log(
 );
 console.log('| Store | Call | Store | Plain commands | Empty round trips | With `@Idempotent` |');
 console.log('|---|---|--:|--:|--:|--:|');
-for (const [label, start, open, share] of [
+for (const [label, start, open, scale] of [
   ['Redis, ioredis', () => startRedis(), ioredisSubject, 1],
   ['Redis, node-redis', () => startRedis(), nodeRedisSubject, 1],
   ['Redis with fsync, ioredis', () => startRedis(DURABLE), ioredisSubject, 0.5],
@@ -22,10 +22,11 @@ for (const [label, start, open, share] of [
 ]) {
   const server = await start();
   const subject = await open(server.url);
-  const rates = await compare(subject, { ...size, calls: size.calls * share });
+  const rates = await compare(subject, { ...size, calls: size.calls * scale });
   for (const [call, { store, plain, empty, decorated }] of Object.entries(rates)) {
     const beside = (bare) => `${whole(bare)} (${whole((100 * store) / bare)}%)`;
-    const cells = [label, call, whole(store), beside(plain), beside(empty), whole(decorated)];
+    const share = `${whole(decorated)} (${whole((100 * decorated) / store)}%)`;
+    const cells = [label, call, whole(store), beside(plain), beside(empty), share];
     console.log(`| ${cells.join(' | ')} |`);
   }
   await subject.close();

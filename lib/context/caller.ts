@@ -52,13 +52,38 @@ export function attemptsAround(call: Call): Map<object, Call> {
 }
 
 /** A call whose effects are watched, and that may be run again later, in any process. */
-export interface WatchedCall extends Pick<Operation, 'keyFor' | 'notingKeys' | 'reserveKeys'> {
+export class WatchedCall {
+  constructor(
+    private readonly call: Call,
+    private readonly operation: Operation,
+  ) {}
+
   /** Whether anything below it may have had an effect unseen. */
-  readonly inDoubt: boolean;
+  get inDoubt(): boolean {
+    return this.operation.doubt?.exists === true || Boolean(this.call.reported(UNSAFE_WRITES));
+  }
+
   /** Whether it was refused a downstream key, which a rerun could give to the wrong effect. */
-  readonly wasRefusedKey: boolean;
+  get wasRefusedKey(): boolean {
+    return this.operation.keys?.wasRefused === true;
+  }
+
   /** Makes `currentCall().recovered` true. */
-  markRecovered(): void;
+  markRecovered(): void {
+    this.operation.recovered = true;
+  }
+
+  keyFor(step: string): string {
+    return this.operation.keyFor(step);
+  }
+
+  notingKeys<T>(names: Set<string>, work: () => T): T {
+    return this.operation.notingKeys(names, work);
+  }
+
+  reserveKeys(names: readonly string[]): void {
+    this.operation.reserveKeys(names);
+  }
 }
 
 /** With an `id`, the call's downstream keys are derived from that. */
@@ -71,21 +96,8 @@ export function watchEffects(
   const invocation = invocationOf(call);
   const own = (invocation.operation ??= new Operation(call.now));
   const operation = id === undefined ? own : new Operation(call.now, id);
-  const doubt = (operation.doubt = new Doubt(isUncertain));
+  operation.doubt = new Doubt(isUncertain);
   operation.watchers = own.watchers;
   invocation.operation = operation;
-  return {
-    get inDoubt(): boolean {
-      return doubt.exists || Boolean(call.reported(UNSAFE_WRITES));
-    },
-    get wasRefusedKey(): boolean {
-      return operation.keys?.wasRefused === true;
-    },
-    markRecovered: () => (operation.recovered = true),
-    keyFor: (step) => operation.keyFor(step),
-    notingKeys: (names, work) => operation.notingKeys(names, work),
-    reserveKeys: (names) => {
-      operation.reserveKeys(names);
-    },
-  };
+  return new WatchedCall(call, operation);
 }

@@ -59,7 +59,8 @@ export class Client {
     this.services = site.services;
     this.bound.push({ scope, cancelOn });
     if (!answers) (this.shared ??= new Map()).set(parent, scope);
-    for (const [cause, cancellation] of this.causes ?? []) cut({ scope, cancelOn }, cause, cancellation);
+    for (const [cause, cancellation] of this.causes ?? [])
+      cut({ scope, cancelOn }, cause, cancellation);
     return scope;
   }
 

@@ -9,7 +9,8 @@ export const MAX_LABELS = 20;
 
 /** This scope and those that wait for it, across `@Detached()` too. */
 export function* waitingFor(start: Scope | undefined): Generator<Scope> {
-  for (let scope = start; scope; scope = notesOf(scope)?.detachedFrom?.deref() ?? scope.parent) yield scope;
+  for (let scope = start; scope; scope = notesOf(scope)?.detachedFrom?.deref() ?? scope.parent)
+    yield scope;
 }
 
 let fellBackInThisTick = false;

@@ -15,7 +15,11 @@ export class Effects {
   }
 
   /** Nothing if nobody asks, or if the call only reads. */
-  static watch(call: CallNode, operation: Operation | undefined, standsIn: boolean): Effects | undefined {
+  static watch(
+    call: CallNode,
+    operation: Operation | undefined,
+    standsIn: boolean,
+  ): Effects | undefined {
     const asker = !standsIn && call.get(REPORTS_EFFECTS) ? call.enclosing : undefined;
     if (!(asker ?? operation?.watchers.length) || call.get(READS_ONLY)) return undefined;
     return new Effects(operation?.watchers ?? [], asker);
@@ -26,7 +30,8 @@ export class Effects {
   }
 
   failed(call: CallNode, error: unknown, wasCut: boolean): void {
-    if (this.asker && !wasCut && !call.services.isUncertain(error)) this.asker.report(MAY_HAVE_ACTED, -1);
+    if (this.asker && !wasCut && !call.services.isUncertain(error))
+      this.asker.report(MAY_HAVE_ACTED, -1);
     for (const doubt of this.doubts) doubt.attemptEnded({ error, wasCut });
   }
 }

@@ -48,7 +48,11 @@ const hooks = createHooks<MethodInvocation>({
     // A stream is counted by how it ends, with the time to its first item.
     const durationMs = invocation.now - invocation.beganAt;
     call.onStreamEnd((failure) => {
-      count(invocation, failure !== undefined ? failureOutcome(call, failure.error) : outcome, durationMs);
+      count(
+        invocation,
+        failure !== undefined ? failureOutcome(call, failure.error) : outcome,
+        durationMs,
+      );
     });
   },
   onFailure(call, invocation, error) {

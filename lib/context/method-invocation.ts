@@ -95,7 +95,8 @@ export class MethodInvocation implements Invocation {
     const inbound = inboundOf(around);
     this.operation = Operation.below(context, this);
     this.tenantSource = tenantSourceIn(context);
-    this.application = site.services.providerOf !== undefined ? site.services.root : applicationIn(around);
+    this.application =
+      site.services.providerOf !== undefined ? site.services.root : applicationIn(around);
     if (enclosing !== undefined) {
       this.inbound = invocationOf(enclosing).inbound;
     } else if (around !== undefined && inbound !== undefined) {

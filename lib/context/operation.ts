@@ -165,7 +165,11 @@ export class Operation {
 
 /** The attempt that this async context belongs to, for as long as its call may be repeated. */
 function attemptAround(start: Scope | undefined): Scope | undefined {
-  for (let scope = start; scope !== undefined && inboundOf(scope) === undefined; scope = scope.parent) {
+  for (
+    let scope = start;
+    scope !== undefined && inboundOf(scope) === undefined;
+    scope = scope.parent
+  ) {
     const notes = notesOf(scope);
     if (
       scope.call !== undefined ||

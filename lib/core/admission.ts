@@ -63,7 +63,10 @@ export function fail(inner: Admitted | undefined, error: unknown): Promise<unkno
       error = thrown;
     }
     if (recovery) {
-      return unwind(at.hooks.onEnd !== undefined ? recovery.finally(leave.bind(null, at)) : recovery, at.outer);
+      return unwind(
+        at.hooks.onEnd !== undefined ? recovery.finally(leave.bind(null, at)) : recovery,
+        at.outer,
+      );
     }
     leave(at);
   }
@@ -75,7 +78,8 @@ function leave(admitted: Admitted): void {
   const { call, hooks } = admitted;
   if (hooks.onEnd === undefined) return;
   if (call.committed) call.invocation.stream?.onRelease(end.bind(null, admitted));
-  else if (call.abandonedWork !== undefined) call.abandonedWork.waiters.push(end.bind(null, admitted));
+  else if (call.abandonedWork !== undefined)
+    call.abandonedWork.waiters.push(end.bind(null, admitted));
   else end(admitted);
 }
 

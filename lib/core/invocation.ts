@@ -60,6 +60,7 @@ export function reportOf({ reports }: Invocation, outcome: Outcome<unknown>): Re
 
 export function record<T>(invocation: Invocation, outcome: Outcome<T>, value: T): void {
   const report = reportOf(invocation, outcome);
-  if (report !== undefined) report.value = outcome.merge !== undefined ? outcome.merge(report.value as T, value) : value;
+  if (report !== undefined)
+    report.value = outcome.merge !== undefined ? outcome.merge(report.value as T, value) : value;
   else invocation.reports = { outcome, value, next: invocation.reports };
 }

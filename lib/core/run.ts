@@ -26,6 +26,15 @@ function begin(call: CallNode): unknown {
   return isLazy ? Promise.resolve(result) : result;
 }
 
+function isSource(value: unknown): value is Observable<unknown> {
+  try {
+    return isObservable(value);
+  } catch {
+    // A strict proxy throws when it is asked for a member that it lacks.
+    return false;
+  }
+}
+
 /** Tells the admissions on a call's way that want its Observable's values. */
 function recorderOf(call: CallNode): Recorder | undefined {
   const all = (call.invocation.observers ?? []) as Admitted[];
@@ -72,7 +81,8 @@ export class Run {
     const own = (scope.parent ?? invocation.stream) !== undefined ? this.ownPromise() : undefined;
     if (this.onAnswer === undefined) {
       invocation.started = true;
-      for (let at: CallNode | undefined = call; at !== undefined; at = at.outer) at.startedAt ??= this.startedAt;
+      for (let at: CallNode | undefined = call; at !== undefined; at = at.outer)
+        at.startedAt ??= this.startedAt;
     }
     scope.call = call;
     scope.watcher = this;
@@ -86,7 +96,10 @@ export class Run {
         return own;
       }
       if (source !== undefined) this.hooks.onUnexpectedObservable(call);
-      const followed = Promise.resolve(result).then(this.onValue.bind(this), this.onError.bind(this));
+      const followed = Promise.resolve(result).then(
+        this.onValue.bind(this),
+        this.onError.bind(this),
+      );
       return own ?? followed;
     } catch (error) {
       const promise = own ?? this.ownPromise();
@@ -115,9 +128,9 @@ export class Run {
   }
 
   private onValue(value: unknown): unknown {
-    const source = isObject(value) && this.state === 'running' && this.sourceIn(value);
-    if (!source) return this.settle(false, value);
-    const promise = this.resolve !== undefined ? undefined : this.ownPromise();
+    const source = isObject(value) && this.state === 'running' ? this.sourceIn(value) : undefined;
+    if (source === undefined) return this.settle(false, value);
+    const promise = this.resolve === undefined ? this.ownPromise() : undefined;
     try {
       this.subscribe(source);
     } catch (error) {
@@ -169,7 +182,8 @@ export class Run {
 
   private sourceIn(result: unknown): Observable<unknown> | undefined {
     const { reader, site, stream } = this.call.invocation;
-    if (isObservable(result)) return site.keepsObservables && stream === undefined ? undefined : result;
+    if (isSource(result))
+      return site.keepsObservables && stream === undefined ? undefined : result;
     if (reader === undefined || !isAsyncIterable(result)) return undefined;
     return reader.pull(result, () => {
       this.scope.cancel(this.call.invocation.unsubscription());

@@ -54,7 +54,8 @@ export class Scope {
   /** Whether a call that begins below it now is free of its deadline and cancellation. */
   get isOver(): boolean {
     return (
-      this.ended || (this.call === undefined && (this.cancellation ?? this.owner?.interruption) !== undefined)
+      this.ended ||
+      (this.call === undefined && (this.cancellation ?? this.owner?.interruption) !== undefined)
     );
   }
 

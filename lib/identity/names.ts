@@ -1,4 +1,8 @@
 // What the name of a header, cookie, claim or field says of its value.
+import { LRUCache } from 'lru-cache';
+
+const MAX_KNOWN_NAMES = 256;
+const MAX_KNOWN_LENGTH = 64;
 
 /** `X-Tenant-ID` and `tenantId` as ` x tenant id ` and ` tenant id `. */
 function wordsOf(name: string): string {
@@ -8,7 +12,15 @@ function wordsOf(name: string): string {
 
 function hasAny(phrases: string): (name: string) => boolean {
   const pattern = new RegExp(` (${phrases.trim().split(/,\s*/).join('|')}) `);
-  return (name) => pattern.test(wordsOf(name));
+  // The same few names come with every request.
+  const known = new LRUCache<string, boolean>({ max: MAX_KNOWN_NAMES });
+  return (name) => {
+    let matches = known.get(name);
+    if (matches !== undefined) return matches;
+    matches = pattern.test(wordsOf(name));
+    if (name.length <= MAX_KNOWN_LENGTH) known.set(name, matches);
+    return matches;
+  };
 }
 
 const mentionsTenant = hasAny(`

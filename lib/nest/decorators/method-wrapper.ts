@@ -88,7 +88,8 @@ function patientCall(
   const current = currentTry();
   if (current === undefined) return undefined;
   const isProcess = key === 'process' && isObject(self) && isProcessor(self.constructor);
-  const isHandler = (pipeline.isHandler || isProcess) && enclosingScope(scopes.getStore())?.call === undefined;
+  const isHandler =
+    (pipeline.isHandler || isProcess) && enclosingScope(scopes.getStore())?.call === undefined;
   return new PatientCall(current, pipeline, isHandler);
 }
 

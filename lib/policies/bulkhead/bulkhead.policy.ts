@@ -84,7 +84,9 @@ function acquire(
   const limitMs = slots.settings.queueTimeout ?? (isExpress ? EXPRESS_LANE_WAIT_MS : undefined);
   const join = whileClosed<Permit>(call, (admit) => slots.enqueue(admit, priority, lender));
   return queueUp(call, limitMs, join).then((admitted) =>
-    admitted !== undefined ? proceed(occupy(call, admitted, overlaps), next) : rejectAsFull(slots.identity, call),
+    admitted !== undefined
+      ? proceed(occupy(call, admitted, overlaps), next)
+      : rejectAsFull(slots.identity, call),
   );
 }
 

@@ -33,7 +33,7 @@ export class ClaimAcquirer {
     call: Call,
     claim: IdempotencyClaim,
     keyClaim: KeyClaim | undefined,
-  ): Promise<ClaimReply & { readonly askedAt: number }> {
+  ): Promise<{ readonly reply: ClaimReply; readonly askedAt: number }> {
     const { local } = this;
     const { key } = claim;
     const { wait, http } = this.settings;
@@ -44,24 +44,24 @@ export class ClaimAcquirer {
         const askedAt = call.now;
         const owner = local.ownerOf(claim);
         const record = owner?.recordIn(openTransaction());
-        if (record !== undefined) return { claim, answer: { state: 'done', record }, askedAt };
+        if (record !== undefined)
+          return { reply: { claim, answer: { state: 'done', record } }, askedAt };
 
         const isFirst = local.firstFor(key) === bidder;
         const isUnbidden = !bidder.mayAsk;
         const asks = !owner && (isFirst || bidder.mayAsk);
         bidder.isWoken = bidder.mayAsk = false;
-        const given = asks
+        const reply = asks
           ? await this.claimOnce(call, claim, keyClaim)
           : { claim, answer: RUNNING };
-        const reply = { ...given, askedAt };
         const { state } = reply.answer;
         if (isUnbidden && (state === 'done' || state === 'unknown')) local.wakeAll(key);
         const leftMs = waitUntil - call.now;
-        if (state !== 'running' || leftMs <= 0 || call.services.stopped) return reply;
+        if (state !== 'running' || leftMs <= 0 || call.services.stopped) return { reply, askedAt };
         const [waiter, holder] = [openTransaction()?.root, owner?.parkedIn];
         const stopWaiting =
           waiter && holder && waiter !== holder ? waitBehind(waiter, holder) : ignore;
-        if (!stopWaiting) return reply;
+        if (!stopWaiting) return { reply, askedAt };
         await this.pause(call, bidder, isFirst ? Math.min(pollMs, leftMs) : leftMs).finally(
           stopWaiting,
         );
@@ -84,8 +84,8 @@ export class ClaimAcquirer {
     keyClaim: KeyClaim | undefined,
   ): Promise<ClaimReply> {
     const { client } = this;
-    const place = async (): Promise<ClaimReply> =>
-      keyClaim?.place(claim) ?? { claim, answer: await client.claim(claim) };
+    const place = (): Promise<ClaimReply> =>
+      keyClaim?.place(claim) ?? client.claim(claim).then((answer) => ({ claim, answer }));
     let pending: Promise<ClaimReply> | undefined;
     try {
       return await unlessCancelled(call, () => (pending = place()));

@@ -75,7 +75,7 @@ export class ExclusiveRuns {
   answeredWith(content: unknown): Result {
     const { last, running } = this;
     if (!last || running || last.kind === 'error') return { kind: 'value', content };
-    return (this.last = { ...last, content });
+    return Object.is(last.content, content) ? last : (this.last = { ...last, content });
   }
 
   private async run(call: Call, work: Work): Promise<unknown> {
@@ -103,8 +103,8 @@ export class ExclusiveRuns {
 }
 
 /** An idempotent stream is one operation: nothing is emitted until all of it is recorded. */
-export async function resultOf(returned: unknown, call: Call): Promise<Result> {
-  const content: unknown = await returned;
+export async function resultOf(work: Work, call: Call): Promise<Result> {
+  const content: unknown = await work(call);
   const items = itemsOf(call, content);
   if (!items) return { kind: 'value', content };
   checkMayStream(call);

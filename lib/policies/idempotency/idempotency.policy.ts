@@ -100,7 +100,7 @@ export class IdempotencyPolicy implements Policy {
       (await client.bounded(() => store.inspect(key)))?.state === 'unknown';
   }
 
-  async intercept(call: Call, next: Next): Promise<unknown> {
+  intercept(call: Call, next: Next): Promise<unknown> {
     const { settings } = this;
     const identity = identify(settings, call);
     if (!identity && !settings.transactional) {
@@ -127,10 +127,7 @@ export class IdempotencyPolicy implements Policy {
     const { settings } = this;
     // Without a key, a transaction still needs a record: it tells whether a lost commit landed.
     const { key, fingerprint } = identity ?? { key: digest(randomUUID()), fingerprint: '' };
-    const provenance = identity && {
-      ...provenanceOf(settings, call, fingerprint),
-      job: identity.job?.mark,
-    };
+    const provenance = identity && provenanceOf(settings, call, fingerprint, identity.job?.mark);
     const keyClaim =
       provenance && new KeyClaim(this.client, identity, provenance, this.services, this.method);
     for (let isFirstTry = true; ; isFirstTry = false) {
@@ -144,11 +141,8 @@ export class IdempotencyPolicy implements Policy {
         label: identity && this.labelOf?.(call, identity, provenance),
         timeoutMs: settings.storeTimeout,
       };
-      const { claim, answer, conflict, askedAt } = await this.acquirer.acquire(
-        call,
-        terms,
-        keyClaim,
-      );
+      const { reply, askedAt } = await this.acquirer.acquire(call, terms, keyClaim);
+      const { claim, answer, conflict } = reply;
       if (answer.state === 'unknown') this.noteUnknown(call, claim);
       else if (answer.state !== 'mismatch') this.namespace.unknown.delete(claim.key);
       if (answer.state === 'done') return this.replay(call, answer.record);
@@ -247,12 +241,12 @@ export class IdempotencyPolicy implements Policy {
       // The wait for a transaction, or a backoff, may have outlasted the attempt or the claim.
       attempt.throwIfCancelled();
       if (held.lost) return this.refuse(call, 'KEY_IN_USE');
-      const produce = async (): Promise<Result> => resultOf(work(attempt), attempt);
+      const produce = (): Promise<Result> => resultOf(work, attempt);
       try {
-        const result = await (transactional
+        const { kind, content } = await (transactional
           ? produce()
           : watchWrites(produce, (it) => (held.boundTo = it)));
-        return settlement.annotate({ ...result, degraded: degradations() });
+        return settlement.annotate({ kind, content, degraded: degradations() });
       } catch (error) {
         await steps.ended();
         throw error;

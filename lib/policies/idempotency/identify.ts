@@ -94,11 +94,10 @@ function addressOf(
   const parts = { key, scope, tenant, instance };
   const hasOwnScope = typeof scopeFunction === 'function';
   const saysWho = hasOwnScope || (naming.tenant !== false && hasTenants(call));
-  return {
-    key: hashOfKey(name, parts),
-    parts,
-    ...fingerprintsOf(settings, call, { key, isIdentified: scope !== undefined, saysWho }),
-  };
+  const hash = hashOfKey(name, parts);
+  const caller = { key, isIdentified: scope !== undefined, saysWho };
+  const { fingerprint, plainFingerprint } = fingerprintsOf(settings, call, caller);
+  return { key: hash, parts, fingerprint, plainFingerprint };
 }
 
 /** Nothing for a call that has no key and needs none. */
@@ -144,7 +143,14 @@ export function identify(settings: IdempotentSettings, call: Call): KeyIdentity 
     });
   }
   if (isCounted) earlier.unshift({ ...plain, isShared: false, isAssumed: false });
-  const others = new Map(earlier.map((it) => [it.key, { ...it, isOfAnyJob: isCounted }]));
-  others.delete(address.key);
-  return { ...address, earlier: [...others.values()], job };
+  const { parts, fingerprint, plainFingerprint } = address;
+  const others = earlier.length > 0 ? besides(address, earlier, isCounted) : earlier;
+  return { key: address.key, parts, fingerprint, plainFingerprint, earlier: others, job };
+}
+
+/** Each address once, and none that is the call's own. */
+function besides(own: Address, earlier: EarlierAddress[], isOfAnyJob: boolean): EarlierAddress[] {
+  const others = new Map(earlier.map((it) => [it.key, { ...it, isOfAnyJob }]));
+  others.delete(own.key);
+  return [...others.values()];
 }

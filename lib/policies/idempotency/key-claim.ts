@@ -31,9 +31,15 @@ export class KeyClaim {
     private readonly method: string,
   ) {}
 
-  async place(terms: IdempotencyClaim): Promise<ClaimReply> {
-    const own = await this.claimAt(this.identity, terms);
-    if (own.answer.state !== 'claimed' || this.identity.earlier.length === 0) return own;
+  place(terms: IdempotencyClaim): Promise<ClaimReply> {
+    const own = this.claimAt(this.identity, terms);
+    return this.identity.earlier.length === 0
+      ? own
+      : own.then((it) => this.lookAtEarlier(it, terms));
+  }
+
+  private async lookAtEarlier(own: ClaimReply, terms: IdempotencyClaim): Promise<ClaimReply> {
+    if (own.answer.state !== 'claimed') return own;
 
     const mirrors: IdempotencyClaim[] = [];
     const claim = { ...own.claim, mirrors };
@@ -54,7 +60,8 @@ export class KeyClaim {
   }
 
   private async claimAt(address: Address, terms: IdempotencyClaim): Promise<ClaimReply> {
-    let claim = { ...terms, key: address.key, fingerprint: address.fingerprint };
+    const { key, fingerprint } = address;
+    let claim = key === terms.key ? terms : { ...terms, key, fingerprint };
     let answer = await this.client.claim(claim);
     const plain = answer.state === 'mismatch' && address.plainFingerprint();
     if (plain && plain !== claim.fingerprint) {
@@ -75,10 +82,9 @@ export class KeyClaim {
       if (answer.state === 'claimed') await this.giveBack(claim, answer.steps);
       return { claim, answer: { state: 'mismatch' }, conflict };
     }
-    return {
-      claim: answer.state === 'claimed' ? await this.keepSubject(claim, answer.steps) : claim,
-      answer,
-    };
+    if (answer.state === 'claimed' && answer.steps)
+      claim = await this.keepSubject(claim, answer.steps);
+    return { claim, answer };
   }
 
   /** Why a record, or the steps that came with a claim, are not this call's. */
@@ -88,6 +94,7 @@ export class KeyClaim {
     isChanged: boolean,
   ): string | undefined {
     const stored = callerIn(answer);
+    if (!stored && !isChanged) return undefined;
     const { job, fingerprint: own } = this.identity;
     const isSameJob = job !== undefined && stored?.job === job.mark;
     const isOfAnyJob = 'isOfAnyJob' in address && address.isOfAnyJob;
@@ -98,7 +105,11 @@ export class KeyClaim {
     // A mirror's record has the fingerprint of the key that it was made under.
     const fingerprint =
       isSameJob || stored?.fingerprint === own ? stored.fingerprint : address.fingerprint;
-    return conflictBetween(stored, { ...this.provenance, fingerprint });
+    const { provenance } = this;
+    return conflictBetween(
+      stored,
+      fingerprint === own ? provenance : { ...provenance, fingerprint },
+    );
   }
 
   /** Steps stay their first user's, whoever resumes them, so that `erase` finds them. */

@@ -3,6 +3,7 @@ import { types } from 'node:util';
 import { type Call, hasTenants, requestOf, routeOf } from '../../contract/index.js';
 import { tenantSignsOf } from '../../identity/caller.js';
 import { ClaimReader } from '../../identity/claims.js';
+import { namesTenant } from '../../identity/names.js';
 import { digest } from '../../support/values/digest.js';
 import { fingerprintOf } from '../../support/values/fingerprint.js';
 import { guarded, isObject, isPlainObject } from '../../util/objects.js';
@@ -57,8 +58,15 @@ function hashOf(read: () => unknown): string | undefined {
     .join();
 }
 
+function signsIn(instance: unknown): string | undefined {
+  if (!isObject(instance) || !Object.keys(instance).some(namesTenant)) return undefined;
+  const fields = Object.entries(instance).filter(([, it]) => !isObject(it));
+  return hashOf(() => new ClaimReader(true).read(Object.fromEntries(fields), 'tenant'));
+}
+
 /** Only signs in one place are compared: a header here and a claim there may name one tenant. */
-function nameOtherTenants(stored = '', own = ''): boolean {
+function nameOtherTenants(stored: string | undefined, own: string | undefined): boolean {
+  if (!stored || !own) return false;
   const values = new Map(stored.split(',').map((sign) => sign.split(':') as [string, string]));
   return own.split(',').some((sign) => {
     const [place = '', value] = sign.split(':');
@@ -70,21 +78,18 @@ export function provenanceOf(
   settings: IdempotentSettings,
   call: Call,
   fingerprint: string,
+  job: string | undefined,
 ): Provenance {
-  const { target } = call;
   const service = settings.isNamed ? undefined : serviceName();
-  if (hasTenants(call) || settings.perInstance) return { fingerprint, isOwned: true, service };
-  if (routeOf(call)) return { fingerprint, service };
+  if (hasTenants(call) || settings.perInstance) return { fingerprint, isOwned: true, service, job };
+  if (routeOf(call)) return { fingerprint, service, job };
   const inbound = requestOf(call);
-  const fields = Object.entries(isObject(target) ? target : {}).filter(([, it]) => !isObject(it));
   return {
     fingerprint,
     request: inbound && hashOf(() => tenantSignsOf(inbound)),
-    instance:
-      settings.perInstance === false
-        ? undefined
-        : hashOf(() => new ClaimReader(true).read(Object.fromEntries(fields), 'tenant')),
+    instance: settings.perInstance === false ? undefined : signsIn(call.target),
     service,
+    job,
   };
 }
 

@@ -69,7 +69,7 @@ export class RecordSerializer {
 
   write(outcome: Recordable): string {
     return writeRecord(
-      { ...outcome, ...this.signature?.() },
+      outcome,
       this.classes,
       this.settings.maxResultBytes,
       (reason) => {
@@ -78,6 +78,7 @@ export class RecordSerializer {
             'Duplicates do not run, and get RECORD_UNREADABLE.',
         );
       },
+      this.signature?.(),
     );
   }
 
@@ -96,7 +97,7 @@ export class RecordSerializer {
   /** Throws if the value could not be replayed. */
   writeWhole(content: unknown, signature: Signature): string {
     return writeRecord(
-      { kind: 'value', content, ...signature },
+      { kind: 'value', content },
       this.classes,
       this.settings.maxResultBytes,
       (reason) => {
@@ -105,6 +106,7 @@ export class RecordSerializer {
           `the value cannot be stored, as ${reason}.`,
         );
       },
+      signature,
     );
   }
 

@@ -33,7 +33,7 @@ export interface Signature {
   readonly steps?: readonly StepTime[];
 }
 
-export type Recordable = (Replayable | Unreadable) & Signature;
+export type Recordable = Replayable | Unreadable;
 
 type Stored =
   | { kind: Result['kind']; content: Encoded; head?: ResponseHead; degraded?: readonly string[] }
@@ -48,16 +48,21 @@ export function unreadableRecord(reason: string): string {
   return versioned({}, { kind: 'unreadable', reason });
 }
 
-function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: number): string {
+function serialize(
+  outcome: Recordable,
+  signature: Signature,
+  registry: ClassRegistry,
+  maxBytes: number,
+): string {
   if (outcome.kind === 'unreadable') throw new Error(outcome.reason);
   if (outcome.kind === 'response') {
     const { kind, status, headers, body } = outcome;
     if (body.length <= maxBytes) {
-      return versioned(outcome, { kind, status, headers, body: body.toString('base64') });
+      return versioned(signature, { kind, status, headers, body: body.toString('base64') });
     }
   } else {
     const { kind, content, head, degraded } = outcome;
-    const record = versioned(outcome, {
+    const record = versioned(signature, {
       kind,
       content: encodeValue(content, registry),
       head,
@@ -66,7 +71,7 @@ function serialize(outcome: Recordable, registry: ClassRegistry, maxBytes: numbe
     const bytes = Buffer.byteLength(record);
     if (bytes <= maxBytes) return record;
     // The signature does not count.
-    const { caller, steps } = outcome;
+    const { caller, steps } = signature;
     const signatureBytes =
       Buffer.byteLength(JSON.stringify({ v: 0, caller, steps })) - '{"v":0}'.length;
     if (bytes - signatureBytes <= maxBytes) return record;
@@ -80,13 +85,14 @@ export function writeRecord(
   registry: ClassRegistry,
   maxBytes: number,
   onUnreadable: (reason: string) => void,
+  signature: Signature = {},
 ): string {
   try {
-    return serialize(outcome, registry, maxBytes);
+    return serialize(outcome, signature, registry, maxBytes);
   } catch (error) {
     const reason = messageOf(error);
     onUnreadable(reason);
-    return versioned(outcome, { kind: 'unreadable', reason });
+    return versioned(signature, { kind: 'unreadable', reason });
   }
 }
 

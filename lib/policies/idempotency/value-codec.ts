@@ -12,6 +12,8 @@ export type Encoded = string | number | boolean | null | [string, ...unknown[]];
 
 type Fields = [string, Encoded][];
 
+const AS_FIELD = { value: undefined, writable: true, enumerable: true, configurable: true };
+
 /** A field may be named `constructor` too, so only a class that has this prototype will do. */
 function classOf(value: object): ResultClass {
   const prototype = Object.getPrototypeOf(value) as object;
@@ -95,16 +97,12 @@ export function decodeValue(root: Encoded, registry: ClassRegistry): unknown {
     return type;
   };
 
-  // Defined, not assigned: a field named __proto__ stays a field, and no setter runs.
+  // An inherited name is defined, not assigned: __proto__ stays a field, and no setter runs.
   const fill = (target: object, fields: Fields): object => {
     for (const [key, field] of fields) {
       const value = decode(field);
-      Object.defineProperty(target, key, {
-        value,
-        writable: true,
-        enumerable: true,
-        configurable: true,
-      });
+      if (key in target) Object.defineProperty(target, key, { ...AS_FIELD, value });
+      else (target as Record<string, unknown>)[key] = value;
     }
     return target;
   };

@@ -40,7 +40,9 @@ export class OverloadTrial {
   /** A slight overload can pass a trial, and shows only once its retries have piled up. */
   private get hasWorsened(): boolean {
     const { cleared } = this;
-    return !!cleared && cleared.since.calls >= PHASE_CALLS && failsMore(cleared.since, cleared.trial);
+    return (
+      !!cleared && cleared.since.calls >= PHASE_CALLS && failsMore(cleared.since, cleared.trial)
+    );
   }
 
   /** Whether retries may go beyond the usual share. It starts a trial if one is due. */
@@ -66,7 +68,8 @@ export class OverloadTrial {
     if (this.cleared !== undefined) this.cleared.since.calls++;
     if (this.current === undefined) return;
     const phase = this.advance(time);
-    if (phase !== undefined && ++phase.calls >= PHASE_CALLS && this.phases.length === 1) phase.to = time;
+    if (phase !== undefined && ++phase.calls >= PHASE_CALLS && this.phases.length === 1)
+      phase.to = time;
   }
 
   noteFailure(startedAt: number): void {

@@ -40,7 +40,15 @@ export interface Countdown {
 export function startCountdown(call: Call, timers: TimerList, timeout: Timeout): Countdown {
   const { now: startedAt } = call;
   const fork = call.fork(timers.durationMs);
-  const countdown: Countdown = { fork, timers, timeout, startedAt, timer: undefined, expiredMs: undefined, onEnd: undefined };
+  const countdown: Countdown = {
+    fork,
+    timers,
+    timeout,
+    startedAt,
+    timer: undefined,
+    expiredMs: undefined,
+    onEnd: undefined,
+  };
   countdown.timer = timers.start(startedAt, expire, countdown);
   return countdown;
 }

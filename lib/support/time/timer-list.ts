@@ -34,10 +34,21 @@ export class TimerList {
   /** `fire` is given `subject`, so that a caller in a hurry need not make a closure. */
   start<T>(startedAt: number, fire: (subject: T) => void, subject?: T): TimerHandle {
     const { last } = this;
-    const entry: TimerHandle = { startedAt, fire, subject, previous: last, next: undefined, fake: undefined };
+    const entry: TimerHandle = {
+      startedAt,
+      fire,
+      subject,
+      previous: last,
+      next: undefined,
+      fake: undefined,
+    };
     // Tests swap and clear fake timers between calls, which would strand a shared one.
     if (hasFakeTimers()) {
-      return { ...entry, previous: undefined, fake: setTimeout(fire, this.durationMs, subject as T) };
+      return {
+        ...entry,
+        previous: undefined,
+        fake: setTimeout(fire, this.durationMs, subject as T),
+      };
     }
     this.last = entry;
     if (last !== undefined) last.next = entry;

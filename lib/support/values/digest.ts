@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 
 export function digest(data: string | NodeJS.ArrayBufferView): string {
-  return createHash('sha256').update(data).digest('hex');
+  return hash('sha256', data);
 }

@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { ResilienceConfigError } from '../../classify/errors.js';
-import { isObject } from '../../util/objects.js';
+import { isObject, isPlainObject } from '../../util/objects.js';
 import { isDatabaseHandle } from './comparable.js';
 import { digest } from './digest.js';
 
@@ -38,8 +38,8 @@ interface Frame {
  */
 class Writer {
   private readonly seen = new Map<object, number>();
-  private readonly bytes = new Map<object, unknown>();
-  private readonly copies = new Set<object>();
+  private bytes: Map<object, unknown> | undefined;
+  private copies: Set<object> | undefined;
   private allowance = FREE_REPEATS;
   private collections = 0;
 
@@ -76,10 +76,11 @@ class Writer {
         continue;
       }
       const key = keys?.[frame.index] ?? String(frame.index);
+      const member = keys ? holder[key] : holder[frame.index];
       frame.index++;
-      const given = this.replace ? this.replace(holder[key]) : holder[key];
+      const given = this.replace ? this.replace(member) : member;
       const id = isObject(given) ? this.seen.get(given) : undefined;
-      const repeats = frame.isRepeat || id !== undefined || this.copies.has(holder);
+      const repeats = frame.isRepeat || id !== undefined || this.copies?.has(holder) === true;
       if (isObject(given) && id === undefined) this.seen.set(given, this.seen.size);
 
       const value =
@@ -115,7 +116,7 @@ class Writer {
         : given;
     if (typeof value === 'number' && !Number.isFinite(value)) return { $number: String(value) };
     if (typeof value === 'function') return undefined;
-    if (!isObject(value)) return value;
+    if (!isObject(value) || isOrdinary(value)) return value;
     if (types.isAnyArrayBuffer(value)) return this.hashed(value);
     if (types.isMap(value)) return { $map: this.members(value, isRepeat) };
     if (types.isSet(value)) return { $set: this.members(value, isRepeat) };
@@ -124,6 +125,7 @@ class Writer {
   }
 
   private hashed(data: NodeJS.ArrayBufferView | ArrayBufferLike): unknown {
+    this.bytes ??= new Map();
     if (!this.bytes.has(data)) {
       this.bytes.set(data, {
         $bytes: digest(types.isArrayBufferView(data) ? data : new Uint8Array(data)),
@@ -138,9 +140,13 @@ class Writer {
     const texts = Array.from(collection, (member) => this.write(member, isRepeat)).sort();
     this.collections--;
     // These are written a second time, and their escapes double with each level.
-    this.copies.add(texts);
+    (this.copies ??= new Set()).add(texts);
     return texts;
   }
+}
+
+function isOrdinary(value: object): boolean {
+  return Array.isArray(value) || isPlainObject(value);
 }
 
 /** Nothing for `undefined` and symbols, which JSON leaves out. */
