@@ -1,11 +1,18 @@
+/** Simulations of hours, real overload, and outages in real time. Together they take six minutes. */
+const LONG = ['learnt/', 'bulkhead/under-load', 'e2e/shop', 'lab/run'];
+const runsLong = process.env.LONG_TESTS === '1';
+// `.ci/run` fails on this line.
+if (!runsLong) console.error('SKIPPED: the long suites. Run them with: LONG_TESTS=1 npm test');
+
 export default {
   roots: ['<rootDir>/lib', '<rootDir>/test'],
   modulePathIgnorePatterns: ['<rootDir>/test/clients/'],
   testMatch: ['**/*.spec.ts'],
   testTimeout: 30_000,
-  // Most suites wait for sockets and timers, so one core need not be kept free.
-  maxWorkers: '100%',
-  // Before Node 24, the async storages of finished suites slow every later promise in a process.
+  testPathIgnorePatterns: runsLong ? [] : LONG.map((path) => `<rootDir>/test/${path}`),
+  // Real overload needs a core to spare.
+  maxWorkers: runsLong ? '50%' : '100%',
+  // Jest keeps the modules of every suite that it has run.
   workerIdleMemoryLimit: '400MB',
   extensionsToTreatAsEsm: ['.ts'],
   setupFilesAfterEnv: ['<rootDir>/test/support/setup.ts'],

@@ -182,8 +182,7 @@ export class Run {
 
   private sourceIn(result: unknown): Observable<unknown> | undefined {
     const { reader, site, stream } = this.call.invocation;
-    if (isSource(result))
-      return site.keepsObservables && stream === undefined ? undefined : result;
+    if (isSource(result)) return site.keepsObservables && stream === undefined ? undefined : result;
     if (reader === undefined || !isAsyncIterable(result)) return undefined;
     return reader.pull(result, () => {
       this.scope.cancel(this.call.invocation.unsubscription());

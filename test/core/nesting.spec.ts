@@ -61,3 +61,21 @@ it("runs a query builder's `then` inside the call", async () => {
   await advance(100);
   expect(signals.map(({ aborted }) => aborted)).toEqual([true]);
 });
+
+it('passes on a result that throws when it is asked for a member that it lacks', async () => {
+  const strict = new Proxy(
+    {},
+    {
+      get(_target, name) {
+        if (name !== 'then') throw new ReferenceError(`There is no ${String(name)}`);
+      },
+    },
+  );
+  class Settings {
+    @Timeout('1s')
+    async read() {
+      return strict;
+    }
+  }
+  expect((await new Settings().read()) === strict).toBe(true);
+});
