@@ -1,9 +1,8 @@
 // What one call allocates and does, which does not move with the machine's load.
-// With a number of calls as its third argument it only makes those, for valgrind to count.
 import { promiseHooks } from 'node:v8';
 import { CONTENDERS } from './contenders.js';
 
-const [contender, name, only] = process.argv.slice(2);
+const [contender, name] = process.argv.slice(2);
 const CALLS = 20_000;
 const call = await CONTENDERS[contender].create(name);
 
@@ -11,8 +10,7 @@ async function run(count) {
   for (let value = 0; value < count; value++) await call(value);
 }
 
-await run(Number(only ?? 10 * CALLS));
-if (only) process.exit();
+await run(10 * CALLS);
 
 // The young generation is large enough for no collection to come between.
 globalThis.gc();

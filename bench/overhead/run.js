@@ -1,6 +1,8 @@
-// Usage: node bench/overhead/run.js [calls] [routes] [scale] [counts]
+// Usage: node bench/overhead/run.js [calls] [routes] [scale] [counts] [instructions]
 import { execFileSync } from 'node:child_process';
-import { cpus } from 'node:os';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { cpus, tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { CONTENDERS } from './contenders.js';
 import { median, micros, printTable, verdict } from './report.js';
@@ -32,11 +34,10 @@ const ROWS = {
   otel: ['Six layers, OpenTelemetry on'],
 };
 
-function runScript(name, args, flags = []) {
+function runScript(name, args, flags = [], under = []) {
   const script = fileURLToPath(new URL(name, import.meta.url));
-  return JSON.parse(
-    execFileSync(process.execPath, [...flags, script, ...args], { encoding: 'utf8' }),
-  );
+  const [program, ...rest] = [...under, process.execPath, ...flags, script, ...args];
+  return JSON.parse(execFileSync(program, rest, { encoding: 'utf8' }));
 }
 
 function calls() {
@@ -126,8 +127,38 @@ function counts() {
   printTable(['For each call (and the floor)', 'Bytes allocated', 'Promises', 'Clock reads'], rows);
 }
 
-const parts = { calls, routes, scale, counts };
-const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
+function instructions() {
+  const folder = mkdtempSync(join(tmpdir(), 'callgrind-'));
+  const count = (contender, name) => {
+    process.stderr.write(`Instructions of ${contender}, ${name}…\n`);
+    const outFile = join(folder, `${contender}-${name}`);
+    const options = [
+      '--instr-atstart=no',
+      '--smc-check=all-non-file',
+      `--callgrind-out-file=${outFile}`,
+    ];
+    const callgrind = ['valgrind', '--quiet', '--tool=callgrind', ...options];
+    return runScript(
+      'instructions.js',
+      [contender, name, outFile],
+      ['--single-threaded'],
+      callgrind,
+    );
+  };
+  try {
+    const rows = ['six', 'four', 'breaker', 'retry'].map((name) => [
+      ROWS[name][0],
+      `${count('ballast', name)} (${count('floor', name)})`,
+    ]);
+    printTable(['For each call (and the floor)', 'Instructions'], rows);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+const parts = { calls, routes, scale, counts, instructions };
+// The last needs valgrind.
+const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts).slice(0, -1);
 const unknown = wanted.find((part) => !Object.hasOwn(parts, part));
 if (unknown)
   throw new Error(

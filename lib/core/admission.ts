@@ -1,3 +1,4 @@
+import { isObject } from '../util/objects.js';
 import type { Admitted } from './call.js';
 import type { Hooks, Next, Recovery, Step } from './contract.js';
 
@@ -58,11 +59,11 @@ export function fail(inner: Admitted | undefined, error: unknown): Promise<unkno
   for (let at = inner; at !== undefined; at = at.outer) {
     let recovery: Recovery = undefined;
     try {
-      recovery = at.next && at.hooks.onFailure?.(at.call, at.state, error, at.next);
+      if (at.next !== undefined) recovery = at.hooks.onFailure?.(at.call, at.state, error, at.next);
     } catch (thrown) {
       error = thrown;
     }
-    if (recovery) {
+    if (isObject(recovery)) {
       return unwind(
         at.hooks.onEnd !== undefined ? recovery.finally(leave.bind(null, at)) : recovery,
         at.outer,

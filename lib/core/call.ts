@@ -133,7 +133,8 @@ export class CallNode implements Fork {
 
   report<T>(outcome: Outcome<T>, value: T): void {
     record(this.invocation, outcome, value);
-    for (let call = outcome.merge && this.enclosing; call !== undefined; call = call.enclosing) {
+    const first = outcome.merge === undefined ? undefined : this.enclosing;
+    for (let call = first; call !== undefined; call = call.enclosing) {
       record(call.invocation, outcome, value);
     }
     outcome.onReport?.(this, value);

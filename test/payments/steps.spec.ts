@@ -102,6 +102,7 @@ describeStores('steps', (open) => {
       const a = await shop(cutOff, {
         body: body(gate.promise, () => 1),
         lease: 100,
+        storeTimeout: '2s',
         onUnknown: 'refuse',
       });
       const b = await shop(store, {
