@@ -1,8 +1,8 @@
-// One contender in one case. Prints nanoseconds for each awaited call.
+// One contender in one case. For each message, it times a batch and sends the nanoseconds for each call.
 import { setImmediate } from 'node:timers/promises';
 import { CONTENDERS } from './contenders.js';
 
-const [contender, name, measureMs = '500'] = process.argv.slice(2);
+const [contender, name] = process.argv.slice(2);
 const BATCH = 5000;
 const call = await CONTENDERS[contender].create(name);
 
@@ -22,14 +22,7 @@ async function timeBatch() {
   return ((performance.now() - startedAt) * 1e6) / BATCH;
 }
 
-async function timeFor(ms) {
-  const batches = [];
-  for (const end = performance.now() + ms; performance.now() < end;)
-    batches.push(await timeBatch());
-  // The fastest tenth, since other work on the machine only ever adds time.
-  return batches.sort((a, b) => a - b)[Math.floor(batches.length / 10)];
-}
-
-await timeFor(300);
-console.log(await timeFor(Number(measureMs)));
-process.exit();
+for (let batch = 0; batch < 20; batch++) await timeBatch();
+process.on('message', async () => process.send(await timeBatch()));
+process.on('disconnect', () => process.exit());
+process.send('ready');

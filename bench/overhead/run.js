@@ -1,14 +1,15 @@
 // Usage: node bench/overhead/run.js [calls] [routes] [scale] [counts] [instructions]
-import { execFileSync } from 'node:child_process';
+import { execFileSync, fork } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { cpus, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { CONTENDERS } from './contenders.js';
-import { median, micros, printTable, verdict } from './report.js';
+import { micros, printTable, verdict } from './report.js';
 import { measureRoutes } from './routes.js';
 
-const TURNS = 3;
+const ROW_MS = 6000;
 const timesCockatiel = parseInt(process.versions.node) >= 24 ? 5 : 15;
 
 const ROWS = {
@@ -40,19 +41,36 @@ function runScript(name, args, flags = [], under = []) {
   return JSON.parse(execFileSync(program, rest, { encoding: 'utf8' }));
 }
 
-function calls() {
-  const rows = Object.entries(ROWS).map(([name, [title, target, isMet]]) => {
+/** The contenders take short turns, so that a busy moment of the machine hits them alike. */
+async function race(name) {
+  const entrants = Object.keys(CONTENDERS)
+    .filter((it) => CONTENDERS[it].cases.includes(name))
+    .map((it) => ({
+      it,
+      child: fork(new URL('calls.js', import.meta.url), [it, name]),
+      times: [],
+    }));
+  await Promise.all(entrants.map(({ child }) => once(child, 'message')));
+  for (const end = performance.now() + ROW_MS; performance.now() < end;) {
+    for (const { child, times } of entrants) {
+      child.send('time');
+      times.push(...(await once(child, 'message')).slice(0, 1));
+    }
+  }
+  for (const { child } of entrants) child.disconnect();
+  // The fastest tenth, since other work on the machine only ever adds time.
+  const fast = (times) => times.sort((a, b) => a - b)[Math.floor(times.length / 10)];
+  return Object.fromEntries(entrants.map(({ it, times }) => [it, fast(times)]));
+}
+
+async function calls() {
+  const rows = [];
+  for (const [name, [title, target, isMet]] of Object.entries(ROWS)) {
     process.stderr.write(`${title}…\n`);
-    const entrants = Object.keys(CONTENDERS).filter((it) => CONTENDERS[it].cases.includes(name));
-    const turns = Array.from({ length: TURNS }, () =>
-      entrants.map((it) => runScript('calls.js', [it, name])),
-    );
-    const times = Object.fromEntries(
-      entrants.map((it, index) => [it, median(turns.map((turn) => turn[index]))]),
-    );
+    const times = await race(name);
     const outcome = target ? `${target}: ${verdict(isMet(times))}` : '';
-    return [title, ...Object.keys(CONTENDERS).map((it) => micros(times[it])), outcome];
-  });
+    rows.push([title, ...Object.keys(CONTENDERS).map((it) => micros(times[it])), outcome]);
+  }
   printTable(['Time for each call', ...Object.keys(CONTENDERS), 'Target speed'], rows);
 }
 
