@@ -100,6 +100,28 @@ describe.each([1, 2, 3])('a bare @Resilience() (seed %i)', (seed) => {
   );
 });
 
+it('spikes of latency that come and go by themselves seldom lead to refusals', async () => {
+  let [calls, refusals] = [0, 0];
+  for (let seed = 1; seed <= 100; seed++) {
+    const one = scene([Resilience()], seed);
+    const { simulation } = one;
+    const { random } = simulation;
+    let factor = 1;
+    const swing = () => {
+      factor = random() < 0.4 ? 1 + 15 * random() : 1;
+      simulation.after(simulation.exponential(400), swing);
+    };
+    simulation.after(1000, swing);
+    one.workers.serviceMs = () =>
+      factor * (12 + 6 * random()) + (random() < 0.3 ? 650 * (1 + random()) : 0);
+    one.steady(80);
+    await one.run(20);
+    calls += one.outcomes.length;
+    refusals += one.failures().length;
+  }
+  expect(refusals / calls).toBeLessThan(0.02);
+});
+
 describe('what a bare @Resilience() repeats', () => {
   @Injectable()
   class Payments {

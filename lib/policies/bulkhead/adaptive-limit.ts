@@ -15,6 +15,9 @@ const CLEARLY = 0.6;
 const KEPT_QUEUE = 0.15;
 /** Concurrency must change by this much to show whether latency depends on it. */
 const TELLING_CHANGE = 1.6;
+/** A cut to this far below a load that was calm may have been for a passing spike. */
+const DEEP_CUT = 1.25;
+const MOST_RETURNS = 3;
 const SMALLEST_STEP = 0.05;
 const BASELINE_SAMPLES = 48;
 /** A queue that builds up slowly must not pass into the baseline. */
@@ -45,6 +48,10 @@ export class AdaptiveLimit {
   private step = 1;
   /** How often lately a lower limit has brought latency down. */
   private usefulCuts = 0;
+  /** The most calls at once that lately made no queue. */
+  private calmAt = 0;
+  /** How often in a row the limit has gone back there. */
+  private returns = 0;
   /** Where latency has risen, until it is known why. */
   private suspect: Reading | undefined;
   /** When the first attempt began that has been followed by no answer. */
@@ -169,17 +176,36 @@ export class AdaptiveLimit {
       return;
     }
 
-    if (this.suspect && concurrency < this.suspect.concurrency) this.usefulCuts++;
+    const { suspect } = this;
     this.suspect = undefined;
+    if (suspect && this.returnToCalm()) return;
+    if (suspect && concurrency < suspect.concurrency) this.usefulCuts++;
     const isCalm = shareSlower(latencies, baseline, CALM) <= CLEARLY;
     this.moveTo(Math.max(this.estimate, cohort.peak * (1 + (isCalm ? this.step : SMALLEST_STEP))));
     if (!isCalm) return;
+    // The old load is calm again, so the cut had not been what helped.
+    if (this.returns > 0 && !suspect) this.usefulCuts = Math.max(0, this.usefulCuts - 1);
+    this.returns = 0;
+    const untested = cohort.reachedLimit ? 0 : Math.min(this.estimate, this.bounds.initial);
+    this.calmAt = Math.max(this.calmAt, concurrency, untested);
     this.step = Math.min(1, this.step * 1.6);
     if (this.step === 1) this.usefulCuts = 0;
     // The baseline may itself have been taken with a queue.
     if (shareSlower(baseline, latencies, CALM) > CLEARLY + 0.1)
       this.setBaseline(cohort.samples, time);
     else if (!cohort.reachedLimit) this.renewBaseline(cohort.samples, time);
+  }
+
+  /** When latency is down again, tries the old load. Otherwise each spike would leave the limit lower. */
+  private returnToCalm(): boolean {
+    if (this.calmAt <= DEEP_CUT * this.estimate || this.returns >= MOST_RETURNS) {
+      this.calmAt = 0;
+      return false;
+    }
+    this.returns++;
+    this.usefulCuts++;
+    this.moveTo(this.calmAt);
+    return true;
   }
 
   private onCongestion(cohort: Cohort, reading: Reading, baseline: readonly number[]): void {
