@@ -204,7 +204,7 @@ export class AdaptiveLimit {
     }
     this.returns++;
     this.usefulCuts++;
-    this.moveTo(this.calmAt);
+    this.moveTo(Math.min(this.calmAt, 2 * this.estimate));
     return true;
   }
 
