@@ -98,6 +98,14 @@ describe.each([1, 2, 3])('a bare @Resilience() (seed %i)', (seed) => {
       expect(one.goodput(10, 30, 1000)).toBeGreaterThanOrEqual(180);
     },
   );
+
+  it('keeps goodput of a dependency that takes far fewer calls than the first limit', async () => {
+    const one = scene([Resilience()], seed, 4);
+    one.workers.serviceMs = () => 200 + 4 * one.simulation.random();
+    one.steady(() => [14, 40, 80, 140][Math.floor(one.simulation.time / 5000)] ?? 200);
+    await one.run(25);
+    expect(one.goodput(6, 25, 1000)).toBeGreaterThanOrEqual(17);
+  });
 });
 
 it('spikes of latency that come and go by themselves seldom lead to refusals', async () => {

@@ -204,6 +204,7 @@ export class AdaptiveLimit {
     }
     this.returns++;
     this.usefulCuts++;
+    // After a greater jump, a queue that is still building would pass for a slower dependency.
     this.moveTo(Math.min(this.calmAt, 2 * this.estimate));
     return true;
   }
