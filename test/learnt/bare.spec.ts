@@ -110,7 +110,8 @@ describe.each([1, 2, 3])('a bare @Resilience() (seed %i)', (seed) => {
 
 it('spikes of latency that come and go by themselves seldom lead to refusals', async () => {
   let [calls, refusals] = [0, 0];
-  for (let seed = 1; seed <= 100; seed++) {
+  // Few runs refuse any call, and those refuse many, so a steady figure takes this many.
+  for (let seed = 1; seed <= 400; seed++) {
     const one = scene([Resilience()], seed);
     const { simulation } = one;
     const { random } = simulation;
@@ -127,8 +128,8 @@ it('spikes of latency that come and go by themselves seldom lead to refusals', a
     calls += one.outcomes.length;
     refusals += one.failures().length;
   }
-  expect(refusals / calls).toBeLessThan(0.02);
-});
+  expect(refusals / calls).toBeLessThan(0.015);
+}, 300_000);
 
 describe('what a bare @Resilience() repeats', () => {
   @Injectable()
