@@ -5,7 +5,7 @@ import { expect, it } from '@jest/globals';
 const manual = readdirSync('docs')
   .filter((name) => name.endsWith('.md'))
   .map((name) => `docs/${name}`);
-const pages = ['README.md', 'sample/README.md', 'bench/README.md', ...manual];
+const pages = ['README.md', 'sample/README.md', 'bench/README.md', 'test/README.md', ...manual];
 
 const proseOf = (path: string) => readFileSync(path, 'utf8').replace(/^```[^]*?^```/gm, '');
 
