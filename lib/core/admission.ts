@@ -64,10 +64,9 @@ export function fail(inner: Admitted | undefined, error: unknown): Promise<unkno
       error = thrown;
     }
     if (isObject(recovery)) {
-      return unwind(
-        at.hooks.onEnd !== undefined ? recovery.finally(leave.bind(null, at)) : recovery,
-        at.outer,
-      );
+      const promise = recovery as Promise<unknown>;
+      const hasEnd = at.hooks.onEnd !== undefined;
+      return unwind(hasEnd ? promise.finally(leave.bind(null, at)) : promise, at.outer);
     }
     leave(at);
   }
