@@ -1,4 +1,4 @@
-/** Simulations of hours, real overload, and outages in real time. Together they take six minutes. */
+/** Simulations of hours, real overload, and outages in real time. They add about eight minutes. */
 const LONG = ['learnt/', 'bulkhead/under-load', 'e2e/shop', 'lab/run'];
 const runsLong = process.env.LONG_TESTS === '1';
 // `.ci/run` fails on this line.
