@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isObservable, type Observable } from 'rxjs';
-import { ignore, isObject } from '../util/objects.js';
+import { guarded, ignore, isObject } from '../util/objects.js';
 import { callHook, fail, succeed } from './admission.js';
 import type { Admitted, CallNode } from './call.js';
 import type { Cancellation } from './contract.js';
@@ -26,13 +26,9 @@ function begin(call: CallNode): unknown {
   return isLazy ? Promise.resolve(result) : result;
 }
 
+/** A strict proxy throws when it is asked for a member that it lacks. */
 function isSource(value: unknown): value is Observable<unknown> {
-  try {
-    return isObservable(value);
-  } catch {
-    // A strict proxy throws when it is asked for a member that it lacks.
-    return false;
-  }
+  return guarded(() => isObservable(value)) === true;
 }
 
 /** Tells the admissions on a call's way that want its Observable's values. */

@@ -12,7 +12,7 @@ export type Encoded = string | number | boolean | null | [string, ...unknown[]];
 
 type Fields = [string, Encoded][];
 
-const AS_FIELD = { value: undefined, writable: true, enumerable: true, configurable: true };
+const AS_FIELD = { writable: true, enumerable: true, configurable: true };
 
 /** A field may be named `constructor` too, so only a class that has this prototype will do. */
 function classOf(value: object): ResultClass {

@@ -33,23 +33,11 @@ export class TimerList {
 
   /** `fire` is given `subject`, so that a caller in a hurry need not make a closure. */
   start<T>(startedAt: number, fire: (subject: T) => void, subject?: T): TimerHandle {
-    const { last } = this;
-    const entry: TimerHandle = {
-      startedAt,
-      fire,
-      subject,
-      previous: last,
-      next: undefined,
-      fake: undefined,
-    };
     // Tests swap and clear fake timers between calls, which would strand a shared one.
-    if (hasFakeTimers()) {
-      return {
-        ...entry,
-        previous: undefined,
-        fake: setTimeout(fire, this.durationMs, subject as T),
-      };
-    }
+    const fake = hasFakeTimers() ? setTimeout(fire, this.durationMs, subject as T) : undefined;
+    const last = fake === undefined ? this.last : undefined;
+    const entry: TimerHandle = { startedAt, fire, subject, previous: last, next: undefined, fake };
+    if (fake !== undefined) return entry;
     this.last = entry;
     if (last !== undefined) last.next = entry;
     else this.first = entry;
