@@ -12,7 +12,22 @@ import { quickly, refused, type Setup, startConsumer } from './consumer.js';
 
 jest.setTimeout(120_000);
 const PATIENCE_MS = 60_000;
-const GROUP = { sessionTimeout: 6000, heartbeatInterval: 200, maxWaitTimeInMs: 100 };
+
+/** Unlike Kafka, the mock refuses a member whose SyncGroup comes after the leader's, and kafkajs then stops. */
+const leaderSyncsLast: kafkajs.PartitionAssigner = (config) => {
+  const assigner = kafkajs.PartitionAssigners.roundRobin(config);
+  const assign = async (group) => {
+    if (group.members.length > 1) await delay(500);
+    return assigner.assign(group);
+  };
+  return { ...assigner, assign };
+};
+const GROUP = {
+  sessionTimeout: 6000,
+  heartbeatInterval: 200,
+  maxWaitTimeInMs: 100,
+  partitionAssigners: [leaderSyncsLast],
+};
 
 describeWith(
   kafkaProgram,
