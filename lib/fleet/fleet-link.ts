@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { now, type PolicyEvent, type Services } from '../core/index.js';
 import { explain } from '../support/logging/log.js';
 import type { SharingSettings } from '../support/partitions.js';
+import { ignore } from '../util/objects.js';
 import { AnswerWatch } from './answer-watch.js';
 import type { DistributedState, Place } from './distributed-state.js';
 import { SyncLoop } from './sync-loop.js';
@@ -79,6 +80,11 @@ export class FleetLink {
       this.lose(place, error);
       return undefined;
     }
+  }
+
+  /** Sends even during an outage, which may be this instance's alone, and waits for nothing. */
+  tell(send: (state: DistributedState) => Promise<unknown>): void {
+    send(this.state).catch(ignore);
   }
 
   private async inTime<T>(answer: Promise<T>): Promise<T> {

@@ -79,6 +79,21 @@ describeRedis('while Redis does not answer', () => {
     expect(await fleet.finish(second.outcome())).toBe('ok');
   });
 
+  it('an instance that gets no answers still frees its slots for the others, and says so once', async () => {
+    const fleet = await start(2, { bulkhead: { distributed, maxConcurrent: 1 } });
+    const [first, second] = fleet.members;
+    first.wire.isDeaf = true;
+    expect(await fleet.finish(first.outcome())).toBe('ok');
+    await fleet.run(20);
+    expect(await fleet.finish(second.outcome())).toBe('ok');
+
+    const { commands } = first.wire;
+    const outcomes = fleet.load(100, () => undefined, [first]);
+    await fleet.run(500);
+    expect(outcomes.length).toBeGreaterThan(20);
+    expect(first.wire.commands - commands).toBeLessThanOrEqual(2);
+  });
+
   describe('a breaker', () => {
     it('opens, probes and closes by itself', async () => {
       const fleet = await start(2, BREAKER);

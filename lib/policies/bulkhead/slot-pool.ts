@@ -31,6 +31,8 @@ export class SlotPool {
   private using = 0;
   /** Whether the store may have this holder down for slots, or in line. */
   private isListed = false;
+  /** The last outage in which it gave up its slots. Once is enough, and a client queues commands. */
+  private leftInOutage = 0;
   private readonly holder: string;
   private readonly loop = new SyncLoop(() => this.exchange());
 
@@ -115,6 +117,11 @@ export class SlotPool {
     if (!reply) {
       // Each of them holds a local slot, so the local limit stands.
       queue.admit(Infinity);
+      if (this.isListed && this.using === 0 && this.leftInOutage < link.losses) {
+        // Instances that still reach the store would go without these slots until the lease ends.
+        this.leftInOutage = link.losses;
+        link.tell((state) => state.syncSlots(subject, { ...request, using: 0, wanted: 0 }));
+      }
       return !link.isClosed && (this.using > 0 || this.isListed) ? RENEW_EVERY_MS : undefined;
     }
     const { granted, position } = reply;
