@@ -102,6 +102,8 @@ export interface TurnRequest {
   readonly cost: number;
   /** The cost by which it is judged if others wait. */
   readonly bar: number;
+  /** Whether it trades in the token's turn. That is one step, so that nobody else gets between. */
+  readonly missed: boolean;
 }
 
 export interface TurnCorrection extends TurnRequest {

@@ -18,14 +18,25 @@ export function script(source: string): Script {
  */
 export type RunScript = (script: Script, keys: string[], args: string[]) => Promise<unknown>;
 
-/** One round trip a run, and a second where the server does not know the script, as after a restart. */
+/**
+ * One round trip a run, and a second where the server has forgotten the script, as after a restart.
+ * Later runs overtake such a one, so a script that the server may not know goes by its source.
+ */
 export function scriptRunner(client: RedisClient, where: string): RunScript {
   const { bySha, bySource } = commandsOf(client, where);
-  return ({ sha, source }, keys, args) =>
-    bySha(sha, keys, args).catch((error: unknown) => {
+  const known = new Set<string>();
+  const teach: RunScript = ({ sha, source }, keys, args) => {
+    known.add(sha);
+    return bySource(source, keys, args);
+  };
+  return (script, keys, args) => {
+    if (!known.has(script.sha)) return teach(script, keys, args);
+    return bySha(script.sha, keys, args).catch((error: unknown) => {
       if (!messageOf(error).includes('NOSCRIPT')) throw error;
-      return bySource(source, keys, args);
+      known.clear();
+      return teach(script, keys, args);
     });
+  };
 }
 
 type Command = (script: string, keys: string[], args: string[]) => Promise<unknown>;

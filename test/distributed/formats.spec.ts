@@ -56,6 +56,7 @@ async function writeEverything(redis) {
     maxWaitMs: 0,
     cost: 1,
     bar: 1,
+    missed: false,
   });
   const slots = { waits: true, limit: 2, leaseMs: 5000 };
   await state.syncSlots(subject, { ...slots, holder: 'A.2', using: 0, wanted: 2 });

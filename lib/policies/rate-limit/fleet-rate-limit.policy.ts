@@ -59,6 +59,7 @@ export async function bookTurn(
   next: Next,
   use: Use,
   booking = 1,
+  token = link.token(),
 ): Promise<unknown> {
   if (!link.isUp) return takeTurn(quota, call, next, use);
   const {
@@ -73,7 +74,9 @@ export async function bookTurn(
   );
   const line = lines.get(quota) ?? new Line();
   lines.set(quota, line);
+  const missed = booking > 1;
   if (
+    !missed &&
     cost >= line.refusedCost &&
     askedAt < line.trustedUntil &&
     askedAt + maxWaitMs < line.nextTurnAt
@@ -85,21 +88,14 @@ export async function bookTurn(
   const subject = named(quota.identity);
   const place = { kind: 'quota', subject } as const;
   const bar = quota.barFor(askedAt, cost);
-  const request = {
-    token: link.token(),
-    limit,
-    intervalMs: Math.ceil(interval),
-    maxWaitMs,
-    cost,
-    bar,
-  };
+  const request = { token, limit, intervalMs: Math.ceil(interval), maxWaitMs, cost, bar, missed };
   const correct = (actual: number): void => {
     line.trustedUntil = 0;
     void link.ask(place, (state) => state.correctTurn(subject, { ...request, actual }));
   };
   const giveBack = (): void => {
     line.trustedUntil = 0;
-    void link.ask(place, (state) => state.returnTurn(subject, request.token));
+    void link.ask(place, (state) => state.returnTurn(subject, token));
   };
   const pause = (ms: number): void => {
     void link.ask(place, (state) => state.pauseTurns(subject, ms));
@@ -138,8 +134,7 @@ export async function bookTurn(
   // The local quota holds back what the fleet's turns would bunch together after a delay.
   const localWaitMs = quota.waitMs(call.tick(), cost);
   if (call.now + localWaitMs - turnAt > MAX_LATE_MS && booking < MAX_BOOKINGS) {
-    giveBack();
-    return bookTurn(link, quota, call, next, use, booking + 1);
+    return bookTurn(link, quota, call, next, use, booking + 1, token);
   }
   const booked = { ...use, booking: { giveBack, correct, pause } };
   const local = quota.tryTake(call.now, cost);

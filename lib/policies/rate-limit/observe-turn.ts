@@ -27,7 +27,7 @@ export function observeTurn(
       intervalMs: Math.ceil(settings.interval),
       maxWaitMs: Math.floor(settings.maxWait),
     };
-    const request = { ...terms, token: link.token(), cost, bar: cost };
+    const request = { ...terms, token: link.token(), cost, bar: cost, missed: false };
     void link
       .ask({ kind: 'quota', subject }, (state) => state.takeTurn(subject, request))
       .then((booked) => {

@@ -16,13 +16,17 @@ export const PING = script(`return redis.call('SET', KEYS[1], '1', 'PX', 1000)`)
 
 /**
  * Books the earliest start that keeps every stretch of the interval within the limit.
- * KEYS: starts, costs, pause. ARGV: token, limit, interval, longest wait, cost, bar.
+ * KEYS: starts, costs, pause. ARGV: token, limit, interval, longest wait, cost, bar, missed (1 or 0).
  * Returns granted (1 or 0) and the wait.
  */
 export const TAKE_TURN = script(`${NOW}
 local starts, costs, token = KEYS[1], KEYS[2], ARGV[1]
 local limit, interval, maxWait = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local cost, bar = tonumber(ARGV[5]), tonumber(ARGV[6])
+if ARGV[7] == '1' then
+  redis.call('HDEL', costs, token)
+  redis.call('ZREM', starts, token)
+end
 local booked = redis.call('ZSCORE', starts, token)
 if booked then return {1, math.max(0, booked - now)} end
 

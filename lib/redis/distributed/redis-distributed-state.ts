@@ -86,8 +86,8 @@ export class RedisDistributedState implements DistributedState {
 
   /** @internal */
   async takeTurn(subject: Subject, request: TurnRequest): Promise<Turn> {
-    const { token, limit, intervalMs, maxWaitMs, cost, bar } = request;
-    const args = [token, limit, intervalMs, maxWaitMs, cost, bar];
+    const { token, limit, intervalMs, maxWaitMs, cost, bar, missed } = request;
+    const args = [token, limit, intervalMs, maxWaitMs, cost, bar, Number(missed)];
     const reply = await this.run(
       TAKE_TURN,
       { kind: 'quota', subject },
