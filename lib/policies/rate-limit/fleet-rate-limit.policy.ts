@@ -59,7 +59,7 @@ export async function bookTurn(
   next: Next,
   use: Use,
   booking = 1,
-  token = link.token(),
+  missedToken?: string,
 ): Promise<unknown> {
   if (!link.isUp) return takeTurn(quota, call, next, use);
   const {
@@ -74,7 +74,7 @@ export async function bookTurn(
   );
   const line = lines.get(quota) ?? new Line();
   lines.set(quota, line);
-  const missed = booking > 1;
+  const missed = missedToken !== undefined;
   if (
     !missed &&
     cost >= line.refusedCost &&
@@ -88,6 +88,7 @@ export async function bookTurn(
   const subject = named(quota.identity);
   const place = { kind: 'quota', subject } as const;
   const bar = quota.barFor(askedAt, cost);
+  const token = missedToken ?? link.token();
   const request = { token, limit, intervalMs: Math.ceil(interval), maxWaitMs, cost, bar, missed };
   const correct = (actual: number): void => {
     line.trustedUntil = 0;
