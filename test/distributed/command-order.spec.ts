@@ -1,9 +1,8 @@
 import { expect, it } from '@jest/globals';
+import { stall } from '../support/async.js';
 import { connectRedis } from '../support/redis-clients.js';
 import { describeRedis } from '../support/redis.js';
 import { instance, newPrefix, tally, useRedis } from './support.js';
-
-const stall = (ms: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 
 describeRedis('a quota on a Redis that knows no script yet', () => {
   const redis = useRedis();

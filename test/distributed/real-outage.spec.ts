@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Redis } from 'ioredis';
 import { ResilienceHealthIndicator, ResilienceHealthModule } from 'nestjs-ballast/health';
-import { delay, until } from '../support/async.js';
+import { delay, stall, until } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 import { logged } from '../support/logs.js';
 import { connectRedis, redisLibraries } from '../support/redis-clients.js';
@@ -133,7 +133,7 @@ describeRedis('a real Redis', () => {
     const client = new Redis(redis.url, { lazyConnect: true });
     afterTest(() => client.disconnect());
     const one = await instance(client, EVERYTHING, { timeout: '3s' });
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3100);
+    stall(3100);
     expect(await one.outcome()).toBe('ok');
     expect(one.events).toEqual([]);
   });

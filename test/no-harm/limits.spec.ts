@@ -4,7 +4,7 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { Bulkhead, Timeout } from 'nestjs-ballast';
 import { after, down, protect, up } from '../support/protect.js';
 import { boot, bootService } from '../support/app.js';
-import { advance, delay, failure, never, track } from '../support/async.js';
+import { advance, delay, failure, never, stall, track } from '../support/async.js';
 import { afterTest } from '../support/cleanup.js';
 import { logged } from '../support/logs.js';
 
@@ -84,8 +84,6 @@ describe('past maxPartitions', () => {
 });
 
 describe('after a stall of our own event loop', () => {
-  const block = (ms: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
-
   /** A dependency on another thread, which answers while this one is blocked. */
   async function dependency() {
     const worker = new Worker(
@@ -115,7 +113,7 @@ describe('after a stall of our own event loop', () => {
     const read = ({ signal }) => fetch(url, { signal }).then((it) => it.text());
     const calls = Promise.allSettled(Array.from({ length: 20 }, () => execute(read)));
     await allArrived;
-    block(2300);
+    stall(2300);
     expect((await calls).map((it: any) => it.value)).toEqual(Array(20).fill('ok'));
     expect(breaker.state).toBe('closed');
   });
@@ -130,7 +128,7 @@ describe('after a stall of our own event loop', () => {
   ])('%s is no failure, but is one without the stall', async (_name, stage, work) => {
     const { execute, breaker } = await guarded({ ...stage, circuitBreaker: { minimumCalls: 1 } });
     const stalled = failure(execute(work));
-    block(350);
+    stall(350);
     await stalled;
     expect(breaker.state).toBe('closed');
     // A busy machine may stall this process too.

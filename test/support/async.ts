@@ -12,6 +12,10 @@ export function deferred<T = void>() {
 
 export const delay = (ms: number) => new Promise<void>((resolve) => setTimeout(resolve, ms));
 
+/** Blocks the event loop. */
+export const stall = (ms: number) =>
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
 export const never = () => new Promise<never>(() => undefined);
 
 /** Moves fake time on, letting promises settle on the way. */
